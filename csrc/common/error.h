@@ -1,0 +1,29 @@
+#pragma once
+
+#include <sstream>
+#include <string>
+
+namespace j2k {
+
+// One for each kind of mlx_j2k.DecodeError.
+enum class Fault { Corrupt, Truncated, Unsupported, Limit, Read };
+
+// What is wrong with one image. It never outlives the planner as an exception.
+struct Error {
+  Fault fault;
+  std::string cause;
+};
+
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Fault fault, Parts... parts) {
+  throw Error{fault, text(parts...)};
+}
+
+} // namespace j2k

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/thread_pool.h"
+#include "plan/plan.h"
+
+namespace j2k::cpu {
+
+// The implementations that this processor can run, the fastest last: from
+// "reference", "baseline", "neon", "avx2" and "avx512".
+std::vector<std::string> simd_levels();
+
+// Runs a plan that has one Piece for each image. `arrays` has one buffer for
+// each Group, aligned to 8 bytes, which need not be initialised. Returns the
+// images in which a block proved to be corrupt; they are written all the same.
+std::vector<u32> decode(
+    const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
+    const std::string& simd_level);
+
+} // namespace j2k::cpu

@@ -1,0 +1,198 @@
+// A batch as flat tables: all that a back end sees.
+//
+// Every size and index in here has been validated. Only the bytes that Chunks
+// point to are untrusted, and a back end must stay in bounds whatever they are.
+// Rects are in the absolute coordinates of their band or resolution, since
+// parity decides which samples are low-pass.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/error.h"
+#include "common/rect.h"
+#include "portable/resize.h"
+#include "portable/sample.h"
+#include "portable/style.h"
+
+namespace j2k {
+
+// Consecutive bytes of a codeword segment; several layers make several. Nothing
+// outside [data, data + size) may be read. Segments rise, and one that has no
+// Chunk is empty. Classic: see segment_of(). HT: 0 is the cleanup segment,
+// always in one Chunk, and 1 the refinement segment.
+struct Chunk {
+  const u8* data;
+  u32 size;
+  u32 segment;
+};
+
+// A code-block. A sample whose magnitude q is known down to plane t becomes the
+// coefficient (2q + 1) << t, halved and rounded down if `reversible`, with its
+// sign; 0 stays 0. Before that, if q << t >= 1 << roi, t falls by `roi`, and q
+// loses the bits that this takes below plane 0. Coefficients fit 31 bits and a
+// sign, but with `roi` there can be up to 60 planes.
+struct Block {
+  u32 x, y;
+  u16 width, height; // each up to 1024; the product up to 4096
+  u32 first_chunk;
+  u32 bytes; // of all its Chunks
+  u8 chunks;
+  u8 passes; // 0: the block is all zeros. HT: up to 3
+  u8 planes; // of magnitude; the first classic pass codes plane `planes - 1`
+  u8 low; // HT: the cleanup pass's lowest plane, so U <= planes - low + 1 <= 31
+  u8 style;       // never MIXED
+  u8 orientation; // LL, HL, LH, HH
+  u8 roi;
+  bool reversible;
+};
+
+// The blocks of a band that the output depends on: `columns` by `rows` of them
+// in raster order, which tile `area`. If none has any pass, they are left out
+// (`columns` is 0), and the band is all zeros.
+struct Band {
+  Rect area;
+  u32 first_block, columns, rows;
+  float scale; // 9/7: a sample is float(coefficient) * scale
+};
+
+// One step of synthesis: interleave area.band(0 to 3), lift along the rows,
+// then along the columns, mirroring at the edges of `area`. That may be a
+// window of the resolution, wide enough for its false edges not to matter.
+// A direction of length 1 is not lifted; at an odd position, 5/3 halves the
+// sample instead, rounding towards 0. `area` can be empty, as can a band.
+// K and the halving of 9/7 are already in the scales.
+struct Level {
+  Rect area;
+  float low_scale; // 9/7: for the result of the level before, if there is one
+};
+
+// A tile-component. Its Bands are LL, then HL, LH and HH for each Level, the
+// smallest first. Each Level's area contains the next one's area.band(0), and
+// the last contains the Store's window. With no Level, LL is the result.
+struct Plane {
+  u32 first_band, first_level;
+  u8 levels;
+  u8 bits;  // valid coefficients have magnitudes below 1 << bits
+  u8 depth; // the component's precision
+  bool reversible;
+};
+
+// A Piece's buffers. Output has the Plan's Format.
+enum class Buffer : u8 { Output, Components, Canvas };
+inline constexpr Format kComponentsFormat{I32, false, 0, 0};
+inline constexpr Format kCanvasFormat{F32, true, 0, ABSENT};
+
+// Where a rectangle of up to three channels goes. Its sample (x, y), counted
+// from its corner, becomes element(sample, range, affine, format), at element
+// offset + x * x_stride + y * y_stride of the buffer. A flip is a negative
+// stride. A channel that is not `kept` is computed only to serve the others.
+struct Target {
+  struct Channel {
+    bool kept;
+    i64 offset;
+    Range range;
+    Affine affine;
+  };
+  Buffer buffer;
+  i64 x_stride, y_stride;
+  std::array<Channel, 3> channels;
+};
+
+// Writes `window` of one Plane, or of three consecutive ones, which share a
+// wavelet but not always a number of levels: to_rgb() if `mct`, then nearest().
+struct Store {
+  u32 first_plane, planes;
+  bool mct;
+  Rect window;
+  Target target;
+};
+
+// Writes `window` of one or three channels from the Components buffer, for what
+// a Store cannot do: sub-sampling, palettes, YCbCr and repeated channels.
+struct Render {
+  // At (x, y), take the column clamp(x * x_num / x_den, area.x0, area.x1 - 1)
+  // and the like row of a dense plane of `area`, which starts at `offset`. If
+  // `entries` is not 0, replace that value v with
+  // palettes[palette + clamp(v + index_bias, 0, entries - 1)].
+  struct Input {
+    i64 offset;
+    Rect area;
+    u8 x_num, x_den, y_num, y_den;
+    u32 palette, entries;
+    i32 index_bias;
+  };
+  u32 channels;
+  bool ycbcr; // to_rgb() in float, then nearest()
+  Rect window;
+  std::array<Input, 3> inputs;
+  Target target;
+};
+
+// Writes the buffer's Format::fill_bits to `rows` runs of `length` elements.
+struct Fill {
+  Buffer buffer;
+  i64 offset, pitch, length;
+  u32 rows;
+};
+
+// Writes all of Output from the Canvas, which is y.inputs by x.inputs by
+// `channels`. Sample (x, y, c) becomes resized_element() with affines[c], at
+// offset + x * x_stride + y * y_stride + c * channel_stride.
+struct Resize {
+  Axis x, y;
+  u32 channels;
+  i64 offset, x_stride, y_stride, channel_stride;
+  std::vector<Affine> affines;
+};
+
+// The work for one image: Stores and Fills, then Renders, then the Resize.
+// Between them they write each element of each buffer exactly once. Pieces are
+// independent. An image beyond Options::piece_samples is cut into several, each
+// of which is a whole array of `rows` rows in the requested layout.
+struct Piece {
+  u32 image;       // its index in the batch
+  u32 group, slot; // its array, and its index in that
+  u32 rows;
+  std::array<i64, 3> elements{}; // by Buffer
+
+  std::vector<Chunk> chunks;
+  std::vector<Block> blocks;
+  std::vector<Band> bands;
+  std::vector<Level> levels;
+  std::vector<Plane> planes;
+  std::vector<Store> stores; // every Plane has exactly one, in order
+  std::vector<Render> renders;
+  std::vector<Fill> fills;
+  std::vector<i32> palettes;
+  std::optional<Resize> resize;
+
+  std::vector<std::unique_ptr<u8[]>> bytes_read; // for the Chunks of files
+
+  std::span<const Chunk> chunks_of(const Block& block) const {
+    return {chunks.data() + block.first_chunk, block.chunks};
+  }
+};
+
+// The images that share an output shape, and so an array.
+struct Group {
+  u32 height, width, channels;
+  std::vector<u32> images;
+};
+
+struct Plan {
+  Format format;
+  std::vector<Group> groups;
+  std::vector<Piece> pieces; // by group, then slot, then from the top down
+  std::vector<std::optional<Error>> errors, warnings; // by image
+
+  Format format_of(Buffer buffer) const {
+    if (buffer == Buffer::Output) return format;
+    return buffer == Buffer::Canvas ? kCanvasFormat : kComponentsFormat;
+  }
+};
+
+} // namespace j2k
