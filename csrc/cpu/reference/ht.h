@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cpu/block_job.h"
+
+namespace j2k::cpu::reference {
+
+// False if the block is corrupt. The job is never narrow.
+bool decode_ht(const BlockJob& job);
+
+} // namespace j2k::cpu::reference

@@ -1,0 +1,228 @@
+#include "cpu/reference/piece.h"
+
+#include "cpu/buffers.h"
+#include "cpu/reference/classic.h"
+#include "cpu/reference/ht.h"
+
+namespace j2k::cpu::reference {
+namespace {
+
+template <class T>
+struct Grid {
+  Rect area;
+  std::vector<T> samples = std::vector<T>(area.area());
+
+  T& at(u32 x, u32 y) {
+    return samples[size_t(y - area.y0) * area.width() + (x - area.x0)];
+  }
+};
+
+i32 scaled(i32 x, float, i32) {
+  return x;
+}
+template <class From>
+float scaled(From x, float scale, float) {
+  return mul(float(x), scale);
+}
+
+// One direction of synthesis, on `count` samples from position `first`.
+template <class T>
+void synthesise(T* line, size_t stride, u32 first, u32 count) {
+  constexpr bool reversible = std::is_integral_v<T>;
+  if (count == 1) {
+    if (reversible && first % 2) line[0] /= 2;
+    return;
+  }
+  for (int step = 0; step < (reversible ? 2 : 4); ++step) {
+    for (size_t i = (first ^ step) & 1; i < count; i += 2) {
+      T before = line[(i ? i - 1 : 1) * stride];
+      T after = line[(i + 1 < count ? i + 1 : i - 1) * stride];
+      line[i * stride] = lift(step, line[i * stride], add(before, after));
+    }
+  }
+}
+
+struct PieceDecoder {
+  const Plan& plan;
+  const Piece& piece;
+  Buffers buffers;
+  bool valid = true;
+
+  template <class T>
+  Grid<T> band(const Band& band) {
+    Grid<i32> coefficients{band.area};
+    for (u32 i = 0; i < band.columns * band.rows; ++i) {
+      const Block& block = piece.blocks[band.first_block + i];
+      if (!block.passes) continue;
+      BlockJob job{
+          &block, piece.chunks_of(block), &coefficients.at(block.x, block.y),
+          band.area.width(), false};
+      if (block.style & HT) {
+        valid &= decode_ht(job);
+      } else {
+        decode_classic(job);
+      }
+    }
+    Grid<T> result{band.area};
+    for (size_t i = 0; i < result.samples.size(); ++i) {
+      result.samples[i] = scaled(coefficients.samples[i], band.scale, T());
+    }
+    return result;
+  }
+
+  template <class T>
+  Grid<T> plane(const Plane& plane) {
+    Grid<T> low = band<T>(piece.bands[plane.first_band]);
+    for (u32 i = 0; i < plane.levels; ++i) {
+      const Level& level = piece.levels[plane.first_level + i];
+      const Rect& area = level.area;
+      if (i) {
+        for (T& x : low.samples) x = scaled(x, level.low_scale, T());
+      }
+      Grid<T> result{area};
+      for (u32 o = 0; o < 4; ++o) {
+        Grid<T> part = o ? band<T>(piece.bands[plane.first_band + 3 * i + o])
+                         : std::move(low);
+        Rect share = area.band(o), known = share & part.area;
+        for (u32 y = known.y0; y < known.y1; ++y) {
+          for (u32 x = known.x0; x < known.x1; ++x) {
+            result.at(2 * x + o % 2, 2 * y + o / 2) = part.at(x, y);
+          }
+        }
+      }
+      for (u32 y = area.y0; y < area.y1 && !area.empty(); ++y) {
+        synthesise(&result.at(area.x0, y), 1, area.x0, area.width());
+      }
+      for (u32 x = area.x0; x < area.x1 && !area.empty(); ++x) {
+        synthesise(
+            &result.at(x, area.y0), area.width(), area.y0, area.height());
+      }
+      low = std::move(result);
+    }
+    return low;
+  }
+
+  void write(const Target& target, i64 x, i64 y, u32 c, i32 sample) {
+    const Target::Channel& channel = target.channels[c];
+    if (!channel.kept) return;
+    Format format = plan.format_of(target.buffer);
+    buffers.put(
+        target.buffer,
+        channel.offset + x * target.x_stride + y * target.y_stride,
+        element(sample, channel.range, channel.affine, format));
+  }
+
+  template <class T>
+  void run(const Store& store) {
+    std::vector<Grid<T>> planes;
+    for (u32 c = 0; c < store.planes; ++c) {
+      planes.push_back(plane<T>(piece.planes[store.first_plane + c]));
+    }
+    const Rect& window = store.window;
+    for (u32 y = window.y0; y < window.y1; ++y) {
+      for (u32 x = window.x0; x < window.x1; ++x) {
+        T v[3]{};
+        for (u32 c = 0; c < store.planes; ++c) v[c] = planes[c].at(x, y);
+        if (store.mct) to_rgb(v[0], v[1], v[2]);
+        for (u32 c = 0; c < store.planes; ++c) {
+          write(store.target, x - window.x0, y - window.y0, c, nearest(v[c]));
+        }
+      }
+    }
+  }
+
+  i32 sample(const Render::Input& input, u64 x, u64 y) {
+    const Rect& area = input.area;
+    x = std::clamp<u64>(x * input.x_num / input.x_den, area.x0, area.x1 - 1);
+    y = std::clamp<u64>(y * input.y_num / input.y_den, area.y0, area.y1 - 1);
+    i64 at = input.offset + i64((y - area.y0) * area.width() + (x - area.x0));
+    i32 v = buffers.components()[at];
+    if (!input.entries) return v;
+    i64 index =
+        std::clamp<i64>(i64(v) + input.index_bias, 0, input.entries - 1);
+    return piece.palettes[input.palette + index];
+  }
+
+  void run(const Render& render) {
+    const Rect& window = render.window;
+    for (u32 y = window.y0; y < window.y1; ++y) {
+      for (u32 x = window.x0; x < window.x1; ++x) {
+        i32 v[3]{};
+        for (u32 c = 0; c < render.channels; ++c) {
+          v[c] = sample(render.inputs[c], x, y);
+        }
+        if (render.ycbcr) {
+          float f[3] = {float(v[0]), float(v[1]), float(v[2])};
+          to_rgb(f[0], f[1], f[2]);
+          for (u32 c = 0; c < 3; ++c) v[c] = nearest(f[c]);
+        }
+        for (u32 c = 0; c < render.channels; ++c) {
+          write(render.target, x - window.x0, y - window.y0, c, v[c]);
+        }
+      }
+    }
+  }
+
+  void run(const Fill& fill) {
+    u32 bits = plan.format_of(fill.buffer).fill_bits;
+    for (i64 y = 0; y < fill.rows; ++y) {
+      for (i64 x = 0; x < fill.length; ++x) {
+        buffers.put(fill.buffer, fill.offset + y * fill.pitch + x, bits);
+      }
+    }
+  }
+
+  u32 resized(const Resize& resize, u32 x, u32 y, u32 c) {
+    Taps columns = taps_of(resize.x, x), rows = taps_of(resize.y, y);
+    double sum = 0, absent = 0, total = 0;
+    for (u64 j = rows.first; j < rows.end; ++j) {
+      for (u64 i = columns.first; i < columns.end; ++i) {
+        double w = double(weight(rows, u32(j))) * weight(columns, u32(i));
+        u32 bits =
+            buffers.canvas()[(j * resize.x.inputs + i) * resize.channels + c];
+        total += w;
+        if (bits == ABSENT) {
+          absent += w;
+        } else {
+          sum += w * float_of(bits);
+        }
+      }
+    }
+    return resized_element(
+        float(sum / total), float(absent / total), resize.affines[c],
+        plan.format);
+  }
+
+  void run(const Resize& resize) {
+    for (u32 y = 0; y < resize.y.outputs; ++y) {
+      for (u32 x = 0; x < resize.x.outputs; ++x) {
+        for (u32 c = 0; c < resize.channels; ++c) {
+          i64 at = resize.offset + x * resize.x_stride + y * resize.y_stride +
+                   c * resize.channel_stride;
+          buffers.put(Buffer::Output, at, resized(resize, x, y, c));
+        }
+      }
+    }
+  }
+};
+
+} // namespace
+
+bool decode_piece(const Plan& plan, const Piece& piece, void* output) {
+  std::vector<u32> components(piece.elements[1]), canvas(piece.elements[2]);
+  PieceDecoder decoder{
+      plan, piece, {&plan, {output, components.data(), canvas.data()}}};
+  for (const Store& store : piece.stores) {
+    if (piece.planes[store.first_plane].reversible) {
+      decoder.run<i32>(store);
+    } else {
+      decoder.run<float>(store);
+    }
+  }
+  for (const Fill& fill : piece.fills) decoder.run(fill);
+  for (const Render& render : piece.renders) decoder.run(render);
+  if (piece.resize) decoder.run(*piece.resize);
+  return decoder.valid;
+}
+
+} // namespace j2k::cpu::reference
