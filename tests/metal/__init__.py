@@ -1,0 +1,1 @@
+"""Checks of the Metal kernels that need no Mac: see docs/testing.md."""
