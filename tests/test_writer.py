@@ -10,6 +10,7 @@ BEYOND_OPENJPEG = (
     *("far_origin", "odd_origin", "one_pixel_tiles", "unequal_levels", "PPM"),
     *("420", "422", "sycc_lossy", "subsampled_rgb"),  # converted to RGB unasked
     *("classic_roi", "tile_headers"),  # it needs a spare plane below an ROI
+    "wide_roi_97",  # it leaves out the half step inside an ROI
     *("ht_many_components", "mixed_blocks"),
 )
 

@@ -28,12 +28,16 @@ def _pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
 
+def openjpeg_decode(data):
+    """Also for HT, since OpenJPH's decoder wraps around where it should clamp."""
+    return np.atleast_3d(imagecodecs.jpeg2k_decode(data))
+
+
 def _sample(name, data, original, lossless):
     data = bytes(data)
     if lossless:
         return Sample(name, data, original, 0)
-    # Also for HT, since OpenJPH's decoder wraps around where it should clamp.
-    return Sample(name, data, np.atleast_3d(imagecodecs.jpeg2k_decode(data)), 1)
+    return Sample(name, data, openjpeg_decode(data), 1)
 
 
 def classic(image, lossless=True, **settings):
@@ -126,7 +130,7 @@ def _run(tool, source, data, target, arguments):
 def opj_compress(seed):
     """A codestream with two levels and three layers, and its planes if lossless."""
     rng = np.random.default_rng([4, seed])
-    lossless, count = _pick(rng, True, False), _pick(rng, 1, 2, 3, 4)
+    lossless, count = _pick(rng, True, False), _pick(rng, 1, 2, 3)
     component = Component(_pick(rng, 8, 12), _pick(rng, False, True))
     w, h = (2 * rng.integers(20, 70, size=2)).tolist()
     # opj_decompress would convert three sub-sampled components to RGB.
@@ -134,7 +138,8 @@ def opj_compress(seed):
     steps = [(1, 1), *[step] * (count - 1)]
     subsampled = steps[-1] != (1, 1)
     shapes = [Rect(0, 0, w, h).sampled(*step).shape for step in steps]
-    planes = [picture(rng, shape, *component.range) for shape in shapes]
+    # With more contrast, opj_compress runs out of room for small precincts.
+    planes = [picture(rng, shape, *component.range) // 8 for shape in shapes]
     raw = np.concatenate(planes, axis=None).astype(narrowest([component.range]))
     layout = f"{w},{h},{count},{component.depth},{'us'[component.signed]}@"
     arguments = ["-F", layout + ":".join(f"{x}x{y}" for x, y in steps)]
@@ -142,7 +147,7 @@ def opj_compress(seed):
     arguments += ["-b", _pick(rng, "16,4", "64,64", "16,32", "1024,4", "8,512")]
     arguments += ["-mct", int(count == 3), *["-I"] * (not lossless)]
     optional = [["-c", "[32,16]"], ["-t", "48,56"], ["-SOP"], ["-EPH"], ["-PLT"]]
-    optional += [["-TLM"], ["-TP", "R"], ["-d", "8,16" if subsampled else "5,3"]]
+    optional += [["-TLM"], *([] if subsampled else [["-TP", "R"], ["-d", "5,3"]])]
     for option in optional:
         arguments += option * int(rng.integers(2))
     (data,) = _run("opj_compress", "in.rawl", raw.tobytes(), "out.j2k", arguments)

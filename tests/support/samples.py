@@ -51,6 +51,14 @@ class Sample:
     image: np.ndarray
     tolerance: int
 
+    @property
+    def dtype(self):
+        return self.image.dtype
+
+    @property
+    def reversible(self):
+        return not self.tolerance
+
     def check(self, got):
         assert_close(got, self.image, self.tolerance, self.name)
 
