@@ -3,6 +3,7 @@ project(mlx_j2k LANGUAGES CXX)
 
 option(J2K_WERROR "Treat warnings as errors" OFF)
 option(J2K_PYTHON "Build the Python extension" ON)
+option(J2K_TESTS "Build the programs of tests/native" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -61,4 +62,8 @@ if(J2K_PYTHON)
   target_link_libraries(_core PRIVATE j2k)
   install(TARGETS _core LIBRARY DESTINATION mlx_j2k)
   install(DIRECTORY csrc/portable csrc/gpu/kernels DESTINATION mlx_j2k/_source)
+endif()
+
+if(J2K_TESTS)
+  add_subdirectory(tests/native)
 endif()

@@ -1,0 +1,12 @@
+"""Writes the generated streams to a new folder, for the programs beside this."""
+
+import sys
+from pathlib import Path
+
+from support import samples
+
+folder = Path(sys.argv[1])
+streams = {sample.name: sample.data for sample in samples.everything()}
+folder.mkdir(parents=True)
+for name, data in streams.items():
+    (folder / name).write_bytes(data)
