@@ -1,14 +1,12 @@
 // The classic block decoder (T.800 annexes C and D), plainly.
 #include "cpu/reference/classic.h"
 
+#include "cpu/classic_contexts.h"
 #include "cpu/unstuff.h"
 #include "portable/mq_states.h"
 
 namespace j2k::cpu::reference {
 namespace {
-
-// Contexts 0 to 8 are for zero coding.
-enum Context : u32 { SIGN = 9, MAGNITUDE = 14, RUN = 17, UNIFORM, CONTEXTS };
 
 // The decisions of a block, from the MQ decoder or raw.
 class Decisions {
@@ -19,9 +17,7 @@ class Decisions {
   }
 
   void reset_contexts() {
-    states_ = {4};
-    states_[RUN] = 3;
-    states_[UNIFORM] = 46;
+    for (u32 i = 0; i < CONTEXTS; ++i) states_[i] = u8(initial_state(i));
     mps_ = {};
   }
 
@@ -129,30 +125,20 @@ class BlockDecoder {
     return hidden ? 0 : at(x + dx, y + dy).sign;
   }
 
-  // Table D.1. It is 0 only where no neighbour is significant.
-  u32 zero_context(int x, int y) {
+  u32 context_at(int x, int y) {
     auto pair = [&](int dx, int dy) -> u32 {
       return !!neighbour(x, y, dx, dy) + !!neighbour(x, y, -dx, -dy);
     };
     u32 h = pair(1, 0), v = pair(0, 1), d = pair(1, 1) + pair(1, -1);
-    if (block_.orientation == 3) {
-      if (d >= 3) return 8;
-      return 3 * d + min(h + v, d == 2 ? 1u : 2u);
-    }
-    if (block_.orientation == 1) std::swap(h, v);
-    if (h == 2) return 8;
-    if (h == 1) return v ? 7 : d ? 6 : 5;
-    return v ? 2 + v : min(d, 2u);
+    return zero_context(block_.orientation, h, v, d);
   }
 
-  // Tables D.2 and D.3.
   void make_significant(int x, int y) {
     auto pair = [&](int dx, int dy) {
-      int sum = neighbour(x, y, dx, dy) + neighbour(x, y, -dx, -dy);
-      return std::clamp(sum, -1, 1);
+      return neighbour(x, y, dx, dy) + neighbour(x, y, -dx, -dy);
     };
-    int k = decisions_.raw() ? 0 : 3 * pair(1, 0) + pair(0, 1);
-    bool negative = decisions_.next(SIGN + std::abs(k)) != (k < 0);
+    auto [context, flip] = sign_context(pair(1, 0), pair(0, 1));
+    bool negative = decisions_.next(context) != (flip && !decisions_.raw());
     at(x, y) = {1, i8(negative ? -1 : 1), plane_};
   }
 
@@ -164,7 +150,7 @@ class BlockDecoder {
   void propagate(int x, int top, int bottom) {
     for (int y = top; y < bottom; ++y) {
       if (at(x, y).sign) continue;
-      if (u32 context = zero_context(x, y)) code_significance(x, y, context);
+      if (u32 context = context_at(x, y)) code_significance(x, y, context);
     }
   }
 
@@ -172,7 +158,7 @@ class BlockDecoder {
     for (int y = top; y < bottom; ++y) {
       Sample& sample = at(x, y);
       if (!sample.sign || sample.plane == plane_) continue;
-      u32 context = sample.magnitude > 1 ? 2 : min(zero_context(x, y), 1u);
+      u32 context = sample.magnitude > 1 ? 2 : min(context_at(x, y), 1u);
       bool bit = decisions_.next(MAGNITUDE + context);
       sample.magnitude = 2 * sample.magnitude + bit;
       sample.plane = plane_;
@@ -185,7 +171,7 @@ class BlockDecoder {
     };
     bool run = bottom - top == 4;
     for (int y = top; y < bottom && run; ++y) {
-      run = due(y) && !zero_context(x, y);
+      run = due(y) && !context_at(x, y);
     }
     int y = top;
     if (run) {
@@ -195,7 +181,7 @@ class BlockDecoder {
       make_significant(x, y++);
     }
     for (; y < bottom; ++y) {
-      if (due(y)) code_significance(x, y, zero_context(x, y));
+      if (due(y)) code_significance(x, y, context_at(x, y));
     }
   }
 

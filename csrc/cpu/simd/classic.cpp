@@ -1,21 +1,68 @@
+// Decides which classic blocks share a group of lanes.
 #include "cpu/simd/classic.h"
 
 #include "cpu/reference/classic.h"
+#include "cpu/simd/classic_paths.h"
 
 namespace j2k::cpu::J2K_SIMD {
+namespace {
+
+#if defined(J2K_BASELINE)
+constexpr bool kHasLanes = false; // they need a byte shuffle
+#else
+constexpr bool kHasLanes = true;
+#endif
+
+// Bounds the scratch of a group, whose blocks may differ in shape.
+constexpr u32 kMaxColumns = 2048;
+
+bool is_ordinary(const BlockJob& job) {
+  return job.block->planes <= classic::kMaxPlanes &&
+         job.block->bytes <= classic::kMaxBytes;
+}
+
+void decode_plainly(const BlockJob& job) {
+  if (!job.narrow) return reference::decode_classic(job);
+  const u32 width = job.block->width;
+  std::array<i32, 4096> wide;
+  reference::decode_classic({job.block, job.chunks, &wide, width, false});
+  for (u32 y = 0; y < job.block->height; ++y) {
+    i16* row = static_cast<i16*>(job.out) + u64(y) * job.pitch;
+    std::copy_n(&wide[y * width], width, row);
+  }
+}
+
+// How many of the first jobs to decode together.
+size_t group_size(std::span<const BlockJob> jobs) {
+  u32 width = 0, stripes = 0, all = 0, most = 0, count = 0;
+  for (; count < min<size_t>(jobs.size(), kVectorBytes); ++count) {
+    const Block& block = *jobs[count].block;
+    width = max<u32>(width, block.width);
+    stripes = max<u32>(stripes, (block.height + 3) / 4);
+    if (width * stripes > kMaxColumns) break;
+    u32 cost =
+        block.bytes + block.width * block.height * block.passes / 256 + 1;
+    all += cost;
+    most = max(most, cost);
+  }
+  return all >= 3 * most ? count : 1;
+}
+
+} // namespace
 
 void decode_classic(std::span<BlockJob> jobs) {
-  for (const BlockJob& job : jobs) {
-    if (!job.narrow) {
-      reference::decode_classic(job);
-      continue;
-    }
-    const u32 width = job.block->width;
-    std::array<i32, 4096> wide;
-    reference::decode_classic({job.block, job.chunks, &wide, width, false});
-    for (u32 y = 0; y < job.block->height; ++y) {
-      i16* row = static_cast<i16*>(job.out) + u64(y) * job.pitch;
-      std::copy_n(&wide[y * width], width, row);
+  auto rest = std::partition(jobs.begin(), jobs.end(), is_ordinary);
+  std::for_each(rest, jobs.end(), decode_plainly);
+  jobs = {jobs.begin(), rest};
+  std::sort(jobs.begin(), jobs.end(), [](const auto& a, const auto& b) {
+    return classic_order(*a.block) > classic_order(*b.block);
+  });
+  for (size_t count; !jobs.empty(); jobs = jobs.subspan(count)) {
+    count = kHasLanes ? group_size(jobs) : 1;
+    if (count == 1) {
+      classic::decode_alone(jobs[0]);
+    } else if constexpr (kHasLanes) {
+      classic::decode_in_lanes(jobs.first(count));
     }
   }
 }

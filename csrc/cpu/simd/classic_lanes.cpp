@@ -1,0 +1,262 @@
+// Decodes a group of classic blocks, one in each byte lane. The lanes end on
+// the same plane, since that puts their dense planes side by side.
+#include "cpu/simd/classic_paths.h"
+
+#if !defined(J2K_BASELINE)
+
+#include "cpu/simd/classic_passes.h"
+#include "cpu/unstuff.h"
+
+namespace j2k::cpu::J2K_SIMD::classic {
+namespace {
+
+// Of this level's own type, so that no other level's code is shared.
+struct Cell {
+  Bytes bytes;
+};
+
+struct Scratch {
+  std::vector<Cell> cells;
+  std::vector<u8> bits;
+};
+
+// Transposes 16 rows, separately in each 16 bytes of them.
+J2K_INLINE void transpose(Bytes (&rows)[16]) {
+  unroll<4>([&](auto) J2K_LAMBDA {
+    Bytes mixed[16];
+    unroll<8>([&](auto i) J2K_LAMBDA {
+      mixed[2 * i] = zip<0>(rows[i], rows[i + 8]);
+      mixed[2 * i + 1] = zip<1>(rows[i], rows[i + 8]);
+    });
+    unroll<16>([&](auto i) J2K_LAMBDA { rows[i] = mixed[i]; });
+  });
+}
+
+// Swaps the bits of `a` that are `distance` above `mask` with those of `b` in
+// it.
+J2K_INLINE void swap_bits(Bytes& a, Bytes& b, u32 distance, u8 mask) {
+  Bytes difference = (down(a, distance) ^ b) & mask;
+  a ^= up(difference, distance);
+  b ^= difference;
+}
+
+class Group {
+ public:
+  Group(std::span<const BlockJob> jobs, Scratch& scratch) : jobs_(jobs) {
+    u32 bytes = 0;
+    for (u32 lane = 0; lane < jobs.size(); ++lane) {
+      const Block& block = *jobs[lane].block;
+      width_ = max<u32>(width_, block.width);
+      stripes_ = max<u32>(stripes_, (block.height + 3) / 4);
+      planes_ = max(planes_, coded_planes(block));
+      styles_ |= block.style;
+      first_byte_[lane] = bytes;
+      bytes += block.bytes + kUnstuffSlack;
+      settings_.set_orientation(lane, block.orientation);
+      settings_.sees_below[lane] = block.style & CAUSAL ? 0 : 32;
+    }
+    if (scratch.bits.size() < bytes) scratch.bits.resize(bytes);
+    readers_.bits = bits_ = scratch.bits.data();
+    lay_out(scratch.cells);
+    reset_contexts(equal(Bytes{}, Bytes{}));
+  }
+
+  void decode() {
+    for (u32 pass = 0; pass < 3 * planes_ - 2; ++pass) run_pass(pass);
+    for (u32 y = 0; y < stripes_; ++y) {
+      for (u32 x = 0; x < width_; x += kTile) write_tile(x, y);
+    }
+  }
+
+ private:
+  static constexpr u32 kTile = 64; // columns that are written at a time
+  static constexpr u32 kMaxOctets = (kMaxPlanes + 8) / 8;
+
+  // Bit b of the codes (see Reconstruction) is in nibble b / 4 % 2 of the
+  // layer b / 8 * 4 + b % 4, which has a byte for each column.
+  Bytes* layer(u32 index, u32 stripe) const {
+    return layers_ + (index * stripes_ + stripe) * width_;
+  }
+  u32 octets() const { return planes_ / 8 + 1; }
+  Column* columns(u32 stripe) const {
+    return columns_ + (stripe + 1) * (width_ + 1);
+  }
+
+  void lay_out(std::vector<Cell>& cells) {
+    u32 columns = 4 * (stripes_ + 2) * (width_ + 1);
+    u32 layers = 4 * octets() * stripes_ * width_;
+    u32 size = columns + width_ + stripes_ + layers + 16;
+    if (cells.size() < size) cells.resize(size);
+    std::memset(cells.data(), 0, size * sizeof(Cell));
+    columns_ = reinterpret_cast<Column*>(cells.data());
+    within_ = &cells[columns].bytes;
+    rows_ = within_ + width_;
+    layers_ = rows_ + stripes_;
+    // Mark each lane's last column and stripe, then extend the marks back.
+    for (u32 lane = 0; lane < jobs_.size(); ++lane) {
+      const Block& block = *jobs_[lane].block;
+      within_[block.width - 1][lane] = 255;
+      rows_[(block.height - 1) / 4][lane] = (4 << (block.height - 1) % 4) - 2;
+    }
+    for (u32 x = width_ - 1; x > 0; --x) within_[x - 1] |= within_[x];
+    for (u32 y = stripes_ - 1; y > 0; --y) {
+      rows_[y - 1] |= keep(has(rows_[y], kAll<2>), kAll<kAllRows>);
+    }
+  }
+
+  void reset_contexts(Mask lanes) {
+    for (u32 i = 0; i < std::size(contexts_); ++i) {
+      u32 state = initial_state(i == kRun ? u32(RUN) : min(i, 1u));
+      contexts_[i] = select(lanes, Bytes{} + u8(state + 1), contexts_[i]);
+    }
+  }
+
+  // The style of each lane in this pass, with BYPASS only if the pass is raw,
+  // and kActive if it has the pass. Starts the segments that begin here.
+  static constexpr u8 kActive = 128;
+  Bytes begin_pass(u32 shared_pass) {
+    Bytes styles{}, starting{};
+    for (u32 lane = 0; lane < jobs_.size(); ++lane) {
+      const Block& block = *jobs_[lane].block;
+      u32 pass = shared_pass - 3 * (planes_ - coded_planes(block));
+      if (pass >= block.passes) continue;
+      bool raw = is_raw(block.style, pass);
+      styles[lane] = u8(kActive | (block.style & ~BYPASS) | raw * BYPASS);
+      u32 segment = segment_of(block.style, pass);
+      if (pass && segment == segment_of(block.style, pass - 1)) continue;
+      u32 first = first_byte_[lane];
+      readers_.seek(
+          lane, first,
+          unstuff(jobs_[lane].chunks, segment, raw, bits_ + first));
+      starting[lane] = 255;
+    }
+    if (any_bits(starting)) mq_.start(top_bit(starting));
+    return styles;
+  }
+
+  void run_pass(u32 pass) {
+    Bytes styles = begin_pass(pass);
+    Mask raw = has(styles, kAll<BYPASS>);
+    settings_.flips_signs = select(raw, Bytes{}, kAll<128>);
+    Contexts saved;
+    for (u32 i = 0; i < std::size(saved); ++i) {
+      saved[i] = contexts_[i];
+      contexts_[i] = select(raw, kAll<RAW | MPS>, saved[i]);
+    }
+    u32 bit = planes_ - (pass + 2) / 3;
+    if (pass % 3 == PROPAGATE) scan<PROPAGATE>(top_bit(styles), bit);
+    if (pass % 3 == REFINE) scan<REFINE>(top_bit(styles), bit);
+    if (pass % 3 == CLEANUP) scan<CLEANUP>(top_bit(styles), bit);
+    for (u32 i = 0; i < std::size(saved); ++i) {
+      contexts_[i] = select(raw, saved[i], contexts_[i]);
+    }
+    if (pass % 3 == CLEANUP && (styles_ & SEGMENTATION)) {
+      Mask lanes = has(styles, kAll<SEGMENTATION>);
+      for (u32 i = 0; i < 4; ++i) mq_.decide_uniform(lanes);
+    }
+    if (styles_ & RESET) reset_contexts(has(styles, kAll<RESET>));
+  }
+
+  template <Pass PASS>
+  [[gnu::noinline]] void scan(Mask lanes, u32 bit) {
+    MqLanes mq = mq_; // in registers
+    for (u32 y = 0; y < stripes_; ++y) {
+      Stripe stripe{columns(y), width_,
+                    width_ + 1, keep(lanes, rows_[y]),
+                    within_,    layer(bit / 8 * 4 + bit % 4, y),
+                    bit / 4 % 2};
+      if (!any_bits(stripe.rows)) break;
+      if (PASS == PROPAGATE) propagate(mq, contexts_, settings_, stripe);
+      if (PASS == REFINE) refine(mq, contexts_, stripe);
+      if (PASS == CLEANUP) clean_up(mq, contexts_, settings_, stripe);
+    }
+    mq_ = mq;
+  }
+
+  // Bytes of the codes of a tile: by lane, row, octet and column.
+  using Tile = u8[kVectorBytes][4][kMaxOctets][kTile];
+
+  void assemble(Tile& tile, u32 x, u32 y, u32 octet) const {
+    Bytes rows[4][16];
+    for (u32 i = 0; i < 16; ++i) {
+      u32 column = min(x + i, width_ - 1);
+      Bytes bits[4];
+      for (u32 j = 0; j < 4; ++j) bits[j] = layer(4 * octet + j, y)[column];
+      if (octet == 0) bits[0] |= down(columns(y)[column].negative, 1) & 15;
+      swap_bits(bits[0], bits[1], 1, 0x55);
+      swap_bits(bits[2], bits[3], 1, 0x55);
+      swap_bits(bits[0], bits[2], 2, 0x33);
+      swap_bits(bits[1], bits[3], 2, 0x33);
+      for (u32 row = 0; row < 4; ++row) rows[row][i] = bits[row];
+    }
+    for (u32 row = 0; row < 4; ++row) {
+      transpose(rows[row]);
+      const u8* from = reinterpret_cast<const u8*>(rows[row]);
+      for (u32 part = 0; part < kVectorBytes; part += 16) {
+        for (u32 i = 0; i < 16; ++i) {
+          std::memcpy(
+              &tile[part + i][row][octet][x % kTile],
+              from + i * kVectorBytes + part, 16);
+        }
+      }
+    }
+  }
+
+  template <class T>
+  J2K_INLINE static Vector<T> codes(const u8* bytes, u32 octets) {
+    Vector<T> result = widen<T>(bytes);
+    for (u32 i = 1; i < sizeof(T) && i < octets; ++i) {
+      result |= widen<T>(bytes + i * kTile) << 8 * i;
+    }
+    return result;
+  }
+
+  void write_tile(u32 x, u32 y) const {
+    alignas(kVectorBytes) Tile tile;
+    const u32 octets = this->octets();
+    for (u32 octet = 0; octet < octets; ++octet) {
+      for (u32 i = x; i < min(x + kTile, width_); i += 16)
+        assemble(tile, i, y, octet);
+    }
+    for (u32 lane = 0; lane < jobs_.size(); ++lane) {
+      const Block& block = *jobs_[lane].block;
+      if (x >= block.width) continue;
+      const Reconstruction out(jobs_[lane]);
+      const u32 count = min(block.width - x, kTile);
+      for (u32 row = 4 * y; row < min<u32>(4 * y + 4, block.height); ++row) {
+        const u8* bytes = tile[lane][row % 4][0];
+        if (out.is_shallow()) {
+          out.write<u16>(x, row, count, [=](u32 i) {
+            return codes<u16>(bytes + i, octets);
+          });
+        } else {
+          out.write<u32>(x, row, count, [=](u32 i) {
+            return codes<u32>(bytes + i, octets);
+          });
+        }
+      }
+    }
+  }
+
+  std::span<const BlockJob> jobs_;
+  u32 width_ = 0, stripes_ = 0, planes_ = 0, styles_ = 0; // of any lane
+  u8* bits_;
+  std::array<u32, kVectorBytes> first_byte_;
+  Column* columns_;
+  Bytes *within_, *rows_, *layers_;
+  LaneSettings settings_{};
+  Contexts contexts_{};
+  Readers readers_{};
+  MqLanes mq_{readers_};
+};
+
+} // namespace
+
+void decode_in_lanes(std::span<const BlockJob> jobs) {
+  thread_local Scratch scratch;
+  Group(jobs, scratch).decode();
+}
+
+} // namespace j2k::cpu::J2K_SIMD::classic
+
+#endif
