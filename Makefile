@@ -53,12 +53,13 @@ lint: .venv/.package .venv/.lint
 
 # Compiles for Apple silicon against libc++. Linking would first build libc++.
 macos-check: .venv/.build .venv/.macos
+	find csrc -type d -exec mkdir -p build/macos/{} \;
 	nanobind=$$($(BIN)/python -c 'import nanobind; print(nanobind.include_dir())') && \
 	python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))') && \
 	find csrc -name '*.cpp' | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang c++ \
 	  -target aarch64-macos.14.0 -mcpu=apple_m1 -std=c++20 -O1 -g0 -Wall -Wextra -Werror \
 	  -DJ2K_SIMD=neon -DJ2K_NEON -Icsrc -isystem "$$nanobind" -isystem "$$python" \
-	  -c {} -o /dev/null
+	  -c {} -o build/macos/{}.o
 
 neon-check: .venv/.build build/samples
 	$(BIN)/cmake -S . -B build/neon -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/$(BIN)/ninja" \
