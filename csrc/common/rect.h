@@ -30,6 +30,12 @@ struct Rect {
     return {x, y, max(x, min(x1, b.x1)), max(y, min(y1, b.y1))};
   }
 
+  // The smallest that holds both.
+  Rect operator|(const Rect& b) const {
+    if (empty() || b.empty()) return empty() ? b : *this;
+    return {min(x0, b.x0), min(y0, b.y0), max(x1, b.x1), max(y1, b.y1)};
+  }
+
   // The samples that remain if only every dx-th column and dy-th row does.
   Rect sampled(u64 dx, u64 dy) const {
     if (dx == 1 && dy == 1) return *this;

@@ -8,10 +8,13 @@ namespace j2k {
 // The bits of a canvas element that no image covers: a NaN.
 enum : u32 { ABSENT = 0xFFFFFFFF };
 
-// Output sample i is centred on input position origin + i * step.
+// Output sample i is centred on input position origin + i * step. Where an
+// image is cut into pieces, i and the position count from the whole image's
+// edge, so that every piece rounds alike.
 struct Axis {
   u32 inputs, outputs;
   float origin, step;
+  u32 inputs_before = 0, outputs_before = 0;
 };
 
 // The inputs [first, end) of one output. There is at least one.
@@ -22,7 +25,8 @@ struct Taps {
 
 FN Taps taps_of(Axis axis, u32 i) {
   float last = float(axis.inputs - 1), radius = max(axis.step, 1.f);
-  float centre = clamp(mad(float(i), axis.step, axis.origin), 0.f, last);
+  float centre = mad(float(i + axis.outputs_before), axis.step, axis.origin);
+  centre = clamp(centre - float(axis.inputs_before), 0.f, last);
   u32 first = u32(clamp(centre - radius + 1.f, 0.f, last));
   u32 end = u32(clamp(centre + radius, 0.f, last)) + 1;
   return Taps{

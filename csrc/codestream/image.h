@@ -1,0 +1,60 @@
+// What users decode: a codestream, or a mosaic of them, with its container's
+// word on how to render it.
+#pragma once
+
+#include <unordered_map>
+
+#include "codestream/codestream.h"
+
+namespace j2k {
+
+enum class Color : u8 { Auto, Ycbcr, Raw };
+
+struct Hints {
+  Color color = Color::Auto;
+  std::optional<bool> is_signed;
+  u32 bytes = 1; // the least width of an integer result
+};
+
+// A grid of codestreams in one source, cropped to `height` by `width`. Cell i,
+// in raster order, is extents[starts[i]] up to extents[starts[i + 1]].
+struct Mosaic {
+  u32 height, width, cell_height, cell_width;
+  Source source;
+  std::vector<Extent> extents;
+  std::vector<u32> starts;
+
+  u32 columns() const { return ceil_div(width, cell_width); }
+  // Nothing if the cell is missing.
+  std::optional<Source> cell(u32 index) const;
+  // The most levels that can be dropped with the cells still aligned.
+  u32 levels() const;
+};
+
+class Image {
+ public:
+  Image(Source source, Hints hints);
+  // `like` describes the channels; by default, the first cell does.
+  Image(Mosaic mosaic, Hints hints, const Image* like);
+
+  const Hints hints;
+  const std::optional<Mosaic> mosaic;
+
+  // The codestream, or the cell that stands for all.
+  Codestream& first() const;
+  // Null if the cell is missing.
+  std::shared_ptr<Codestream> cell(u32 index);
+
+  // What kept parses take, and how to be rid of them.
+  size_t kept_bytes();
+  void forget();
+  void count_cell_bytes(size_t bytes);
+
+ private:
+  std::shared_ptr<Codestream> first_;
+  std::mutex mutex_;
+  std::unordered_map<u32, std::shared_ptr<Codestream>> cells_;
+  size_t cell_bytes_ = 0;
+};
+
+} // namespace j2k

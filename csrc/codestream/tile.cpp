@@ -1,0 +1,205 @@
+#include "codestream/tile.h"
+
+namespace j2k {
+namespace {
+
+bool skip_marker(Reader& reader, Extent& rest, Marker marker, u32 size) {
+  if (rest.size < size || number_at(reader, rest.offset, 2) != marker) {
+    return false;
+  }
+  rest = {rest.offset + size, rest.size - size};
+  return true;
+}
+
+template <class T>
+size_t bytes_of(const std::vector<T>& v) {
+  return v.capacity() * sizeof(T);
+}
+
+} // namespace
+
+Tile::Tile(
+    const MainHeader& main, u32 index, TileData data, Fault shortage,
+    Limits& limits)
+    : index_(index),
+      data_(std::move(data)),
+      shortage_(shortage),
+      geometry_(main, data_.parameters, index, limits),
+      order_(packet_order(main, data_.parameters, geometry_, limits)) {
+  precincts_.reserve(geometry_.precincts);
+  for (u32 r = 0; r < geometry_.resolutions.size(); ++r) {
+    u64 count = geometry_.resolutions[r].precincts.area();
+    precincts_.insert(precincts_.end(), count, Precinct{r});
+  }
+  for (u32 precinct : order_) ++precincts_[precinct].packets;
+  if (data_.packet_headers) packed_.size = data_.packet_headers->size();
+  // Growing these step by step would be much of a small tile's parse.
+  blocks_.reserve(min<u32>(4 * geometry_.precincts, 128));
+  nodes_.reserve(2 * blocks_.capacity());
+  contributions_.reserve(blocks_.capacity());
+}
+
+size_t Tile::bytes() const {
+  return sizeof(Tile) + bytes_of(geometry_.components) +
+      bytes_of(geometry_.resolutions) + bytes_of(order_) +
+      bytes_of(precincts_) + bytes_of(blocks_) + bytes_of(nodes_) +
+      bytes_of(contributions_) + bytes_of(packets_) + bytes_of(first_packets_) +
+      packed_.end();
+}
+
+std::optional<Error> Tile::parse(
+    Reader& reader, std::span<const u32> wanted, u32 layers, Limits& limits) {
+  layers = min<u32>(layers, geometry_.layout.layers);
+  bool fresh = !packets_parsed_ && !failure_ && packets_.empty();
+  if (fresh && !data_.packet_headers &&
+      (wanted.size() < precincts_.size() || layers < geometry_.layout.layers)) {
+    index_packets(reader);
+  }
+  bool whole = true;
+  for (u32 index : wanted) {
+    const Precinct& precinct = precincts_[index];
+    // A POC may leave packets out, but a lost tile-part may have had a POC.
+    u32 count = min<u32>(layers, precinct.packets);
+    while (precinct.parsed < count &&
+           (packets_.empty() ? parse_next(reader, limits)
+                             : parse_indexed(reader, index, limits))) {
+    }
+    whole &= precinct.parsed >= (data_.complete ? count : layers);
+  }
+  if (whole) return {};
+  Error error = failure_.value_or(Error{shortage_, "packets are missing"});
+  return Error{error.fault, text("in tile ", index_, ", ", error.cause)};
+}
+
+// Leaves packets_ empty unless PLT accounts for every tile-part.
+void Tile::index_packets(Reader& reader) {
+  std::vector<Extent> in_order;
+  for (const TileData::Part& part : data_.parts) {
+    u64 at = part.body.offset, size = 0;
+    for (Extent segment : part.lengths) {
+      for (u8 byte : reader.view(segment)) {
+        size = size << 7 | (byte & 127);
+        if (size > part.body.end() - at) return;
+        if (byte & 128) continue;
+        if (!size || in_order.size() == order_.size()) return;
+        in_order.push_back({at, size});
+        at += size, size = 0;
+      }
+    }
+    if (at != part.body.end()) return;
+  }
+  u32 count = 0;
+  for (const Precinct& precinct : precincts_) {
+    first_packets_.push_back(count);
+    count += precinct.packets;
+  }
+  packets_.resize(count);
+  std::vector<u32> next = first_packets_;
+  for (size_t i = 0; i < in_order.size(); ++i) {
+    packets_[next[order_[i]]++] = in_order[i];
+  }
+}
+
+bool Tile::parse_indexed(Reader& reader, u32 index, Limits& limits) {
+  Precinct& precinct = precincts_[index];
+  Extent body = packets_[first_packets_[index] + precinct.parsed];
+  if (precinct.broken || !body.size) return false;
+  precinct.broken = !try_packet(reader, index, body, limits);
+  return !precinct.broken;
+}
+
+bool Tile::parse_next(Reader& reader, Limits& limits) {
+  while (!body_.size && next_part_ < data_.parts.size()) {
+    body_ = data_.parts[next_part_++].body;
+  }
+  if (failure_ || (!body_.size && !packed_.size)) return false;
+  return try_packet(reader, order_[packets_parsed_], body_, limits);
+}
+
+bool Tile::try_packet(Reader& reader, u32 index, Extent& body, Limits& limits) {
+  size_t first = contributions_.size();
+  try {
+    read_packet(reader, index, body, limits);
+  } catch (Error& error) {
+    // A limit is met before anything changes, so a larger one can go on.
+    if (error.fault == Fault::Limit) throw;
+    for (Contribution& c : std::span(contributions_).subspan(first)) {
+      if (!c.offset) c.layer = Contribution::kLost;
+    }
+    failure_ = std::move(error);
+    return false;
+  }
+  ++precincts_[index].parsed, ++packets_parsed_;
+  return true;
+}
+
+void Tile::read_packet(Reader& reader, u32 index, Extent& body, Limits& limits) {
+  const Layout& layout = geometry_.layout;
+  bool packed = data_.packet_headers.has_value();
+  if (layout.sop || !packed) skip_marker(reader, body, SOP, 6);
+
+  // Data that stops short of the end of the file was not cut off with it.
+  bool at_end = body.end() + 2 >= reader.size() || !data_.complete;
+  Fault overrun = at_end ? shortage_ : Fault::Corrupt;
+  size_t first = contributions_.size();
+  auto header = [&](Reader& from, Extent& rest) {
+    HeaderBits bits(from, rest, overrun);
+    if (bits.bit()) read_header(bits, index, limits);
+    u64 end = bits.finish();
+    rest = {end, rest.end() - end};
+    if (layout.eph && !skip_marker(from, rest, EPH, 2)) {
+      fail(
+          rest.size < 2 ? overrun : Fault::Corrupt,
+          "a packet header does not end with EPH");
+    }
+  };
+  if (packed) {
+    Source source{*data_.packet_headers, {}, {}};
+    std::optional<Stamp> stamp;
+    Reader headers(source, stamp);
+    header(headers, packed_);
+  } else {
+    header(reader, body);
+  }
+
+  for (Contribution& c : std::span(contributions_).subspan(first)) {
+    if (c.size > body.size) fail(overrun, "the data ends inside a packet");
+    c.offset = body.offset;
+    body = {body.offset + c.size, body.size - c.size};
+  }
+}
+
+void Tile::read_header(HeaderBits& bits, u32 index, Limits& limits) {
+  Precinct& precinct = precincts_[index];
+  const Resolution& res = geometry_.resolutions[precinct.resolution];
+  u32 place = index - res.first_precinct, across = res.precincts.width();
+  u32 x = res.precincts.x0 + place % across;
+  u32 y = res.precincts.y0 + place / across;
+  BlockGrid grids[4];
+  u32 blocks = 0, nodes[5] = {};
+  for (u32 band = res.first_band(); band < res.end_band(); ++band) {
+    Rect cells = res.blocks(band, x, y);
+    grids[band] = {cells.width(), cells.height(), nullptr, nullptr};
+    blocks += u32(cells.area());
+    nodes[band + 1] = nodes[band] + tag_nodes(cells.width(), cells.height());
+  }
+  if (precinct.first_block == kNone) {
+    limits.parsed_blocks.charge(blocks);
+    precinct.first_block = u32(blocks_.size());
+    precinct.first_node = u32(nodes_.size());
+    blocks_.resize(blocks_.size() + blocks);
+    nodes_.resize(nodes_.size() + nodes[res.end_band()]);
+  }
+  u32 style = geometry_.components[res.component].coding->style;
+  CodedBlock* next = blocks_.data() + precinct.first_block;
+  for (u32 band = res.first_band(); band < res.end_band(); ++band) {
+    BlockGrid& grid = grids[band];
+    if (!grid.columns) continue;
+    grid.blocks = next;
+    grid.nodes = nodes_.data() + precinct.first_node + nodes[band];
+    read_band_header(bits, grid, precinct.parsed, style, contributions_);
+    next += grid.columns * grid.rows;
+  }
+}
+
+} // namespace j2k

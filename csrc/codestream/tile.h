@@ -1,0 +1,73 @@
+// A tile whose packets are parsed as far as someone has needed them.
+#pragma once
+
+#include "codestream/geometry.h"
+#include "codestream/packet_header.h"
+#include "codestream/tile_parts.h"
+
+namespace j2k {
+
+class Tile {
+ public:
+  // `shortage` is what it means if the data runs out.
+  Tile(
+      const MainHeader& main, u32 index, TileData data, Fault shortage,
+      Limits& limits);
+  Tile(const Tile&) = delete;
+
+  const Geometry& geometry() const { return geometry_; }
+
+  // Parses the first `layers` packets of these precincts. Returns why some of
+  // them cannot be had.
+  std::optional<Error> parse(
+      Reader& reader, std::span<const u32> precincts, u32 layers,
+      Limits& limits);
+
+  // A precinct's blocks, band after band; null if no packet had any.
+  const CodedBlock* blocks(u32 precinct) const {
+    u32 first = precincts_[precinct].first_block;
+    return first == kNone ? nullptr : blocks_.data() + first;
+  }
+  const Contribution& contribution(u32 index) const {
+    return contributions_[index];
+  }
+
+  u64 packets_parsed() const { return packets_parsed_; }
+  size_t bytes() const;
+
+ private:
+  struct Precinct {
+    u32 resolution;
+    u32 first_block = kNone, first_node = 0;
+    u16 packets = 0, parsed = 0;
+    bool broken = false;
+  };
+
+  void index_packets(Reader& reader);
+  bool parse_next(Reader& reader, Limits& limits);
+  bool parse_indexed(Reader& reader, u32 precinct, Limits& limits);
+  bool try_packet(Reader& reader, u32 precinct, Extent& body, Limits& limits);
+  void read_packet(Reader& reader, u32 precinct, Extent& body, Limits& limits);
+  void read_header(HeaderBits& bits, u32 precinct, Limits& limits);
+
+  u32 index_;
+  TileData data_;
+  Fault shortage_;
+  Geometry geometry_;
+  std::vector<u32> order_;
+  std::vector<Precinct> precincts_;
+  std::vector<CodedBlock> blocks_;
+  std::vector<TagNode> nodes_;
+  std::vector<Contribution> contributions_;
+  u64 packets_parsed_ = 0;
+  std::optional<Error> failure_;
+
+  // With PLT: each packet, by precinct and layer. Its size is 0 if it is absent.
+  std::vector<Extent> packets_;
+  std::vector<u32> first_packets_;
+  // Without: what is left to parse.
+  size_t next_part_ = 0;
+  Extent body_, packed_;
+};
+
+} // namespace j2k

@@ -1,0 +1,65 @@
+// The planner's own parts: each adds to the Piece that a Draft is building.
+#pragma once
+
+#include "plan/options.h"
+#include "plan/rendering.h"
+
+namespace j2k {
+
+inline constexpr Affine kIdentity{1, 0, -INFINITY, INFINITY};
+
+// Where a rectangle of pixels goes, from its top left corner.
+struct View {
+  Buffer buffer;
+  i64 offset, x_stride, y_stride, channel_stride;
+
+  View at(i64 x, i64 y) const {
+    View moved = *this;
+    moved.offset += x * x_stride + y * y_stride;
+    return moved;
+  }
+};
+
+// Thrown where a tile has fewer levels than are to be dropped.
+struct TooFewLevels {
+  u32 levels;
+};
+
+// The state of planning one image.
+struct Draft {
+  const Options& options;
+  const Request& request;
+  Limits limits{options.max_samples};
+  u32 reduce = 0;
+  std::vector<u32> channels{}; // those of the Rendering that are output
+  std::vector<Affine> affines{}; // for each of these, on the way into a View
+  Piece piece{};
+  std::optional<Error> warning{};
+  bool parsed = false;
+  u64 bytes_read = 0;
+
+  // For damage that strict=False decodes around.
+  void damage(Error error) {
+    if (options.strict) throw error;
+    if (!warning) warning = std::move(error);
+  }
+
+  void fill(const View& view, u32 width, u32 height, size_t channel_count);
+};
+
+// Adds the pixels of `window`, which counts from the corner of the reduced
+// image and lies within it.
+void add_codestream(
+    Draft& draft, Codestream::Access& access, const Rendering& rendering,
+    Rect window, const View& view);
+
+// Adds every component, whole, to the output, one after the other.
+void add_components(Draft& draft, Codestream::Access& access);
+
+// Adds a Plane for each component of the tile, given with the window needed.
+// A Chunk's `data` is left as an offset into the source.
+void add_planes(
+    Draft& draft, Codestream::Access& access, Tile& tile,
+    std::span<const std::pair<u32, Rect>> windows);
+
+} // namespace j2k

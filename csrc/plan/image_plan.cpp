@@ -1,0 +1,338 @@
+#include "plan/image_plan.h"
+
+#include <numeric>
+#include <utility>
+
+namespace j2k {
+namespace {
+
+class ImagePlanner {
+ public:
+  ImagePlanner(Image& image, Draft& draft, ImagePlan& out)
+      : image_(image),
+        draft_(draft),
+        options_(draft.options),
+        request_(draft.request),
+        out_(out),
+        access_(std::in_place, image.first()),
+        headers_(access_->headers()),
+        rendering_(render(headers_)) {}
+
+  ~ImagePlanner() { close(); }
+
+  void plan() {
+    choose_channels();
+    if (image_.mosaic) close();
+    choose_reduction();
+    for (;;) {
+      try {
+        return options_.components ? plan_components() : plan_pixels();
+      } catch (const TooFewLevels& found) {
+        if (request_.reduce) fail_as_too_few(found.levels);
+        draft_.reduce = found.levels;
+        draft_.piece = {};
+        out_.pieces.clear();
+      }
+    }
+  }
+
+ private:
+  Rendering render(const Headers& headers) const {
+    if (options_.components) return {headers, {}, Color::Raw};
+    return {headers, image_.hints, request_.color, request_.is_signed};
+  }
+
+  void close() {
+    if (access_) draft_.bytes_read += access_->reader().bytes_read();
+    access_.reset();
+  }
+
+  [[noreturn]] void fail_as_too_few(u32 levels) const {
+    fail(
+        Fault::Unsupported, "reduce=", draft_.reduce, ", but it has only ",
+        levels, " levels to drop");
+  }
+
+  void check_samples(u64 height, u64 width) const {
+    u64 channels = draft_.channels.size();
+    if (within_limit(height, width, channels, options_)) return;
+    fail(
+        Fault::Limit, height, " x ", width, " x ", channels,
+        " samples are more than max_samples=", options_.max_samples,
+        " or than MLX can index; raise it, or use region or reduce");
+  }
+
+  void choose_channels() {
+    size_t all = rendering_.channels.size();
+    auto& channels = draft_.channels = options_.channels;
+    if (channels.empty()) {
+      channels.resize(all);
+      std::iota(channels.begin(), channels.end(), 0);
+    }
+    auto pick = [&](const std::vector<float>& values, size_t i, float none) {
+      if (values.size() > 1 && values.size() != channels.size()) {
+        fail(
+            Fault::Unsupported, "scale or offset has ", values.size(),
+            " values, but it has ", channels.size(), " channels");
+      }
+      return values.empty() ? none : values[values.size() > 1 ? i : 0];
+    };
+    affines_.reserve(channels.size());
+    for (size_t i = 0; i < channels.size(); ++i) {
+      if (channels[i] >= all) {
+        fail(
+            Fault::Unsupported, "channels has ", channels[i],
+            ", but it has only ", all, " channels");
+      }
+      out_.type.add(rendering_.channels[channels[i]].result, image_.hints.bytes);
+      affines_.push_back(
+          {pick(request_.scale, i, 1), pick(request_.offset, i, 0), request_.low,
+           request_.high});
+    }
+    draft_.affines = affines_;
+    if (options_.size) draft_.affines.assign(channels.size(), kIdentity);
+    if (options_.type && !options_.scaled && !options_.clipped &&
+        !out_.type.fits(*options_.type)) {
+      fail(
+          Fault::Unsupported,
+          "dtype cannot hold its stored values; widen it, or give scale or clip");
+    }
+    out_.channels = u32(channels.size());
+  }
+
+  // At full resolution.
+  Rect pixels() const {
+    if (!image_.mosaic) return rendering_.pixels;
+    return {0, 0, image_.mosaic->width, image_.mosaic->height};
+  }
+  Region region() const {
+    return request_.region.value_or(
+        Region{0, 0, pixels().height(), pixels().width()});
+  }
+
+  void choose_reduction() {
+    const char* irreducible = rendering_.irreducible();
+    u32 most = image_.mosaic ? image_.mosaic->levels() : 32;
+    u32& reduce = draft_.reduce = request_.reduce.value_or(0);
+    if (reduce && irreducible) {
+      fail(Fault::Unsupported, irreducible, " do not survive reduce");
+    }
+    if (reduce > most) fail_as_too_few(most);
+    if (request_.reduce || irreducible) return;
+    auto [height, width] = *options_.size;
+    while (reduce < most &&
+           ceil_shift(region().height, reduce + 1) >= height &&
+           ceil_shift(region().width, reduce + 1) >= width) {
+      ++reduce;
+    }
+    // The tiles have the last word, but a region may touch none.
+    for (u32 c = 0; c < headers_.main.components.size(); ++c) {
+      reduce = min<u32>(reduce, headers_.main.parameters.coding.find(c)->levels);
+    }
+  }
+
+  void plan_components() {
+    u64 samples = 0;
+    for (const Component& c : headers_.main.components) {
+      Rect r = headers_.main.image.sampled(c.dx, c.dy).reduced(draft_.reduce);
+      samples += min<u64>(r.area(), u64(1) << 40);
+    }
+    draft_.channels.resize(1);
+    check_samples(1, samples);
+    add_components(draft_, *access_);
+    out_.height = out_.channels = draft_.piece.rows = 1;
+    out_.width = u32(samples);
+    out_.pieces.push_back(std::move(draft_.piece));
+  }
+
+  // A lower resolution's sample i lies on full-resolution pixel i << reduce,
+  // not in the middle of the pixels that it stands for.
+  Axis axis(i64 start, i64 length, i64 first, u32 inputs, u32 outputs) const {
+    double scale = std::ldexp(1., -i32(draft_.reduce));
+    double step = double(length) / outputs;
+    double origin = (double(start) + step / 2 - 0.5) * scale - double(first);
+    return {inputs, outputs, float(origin), float(step * scale)};
+  }
+
+  void plan_pixels() {
+    u32 reduce = draft_.reduce;
+    Rect full = pixels(), reduced = full.reduced(reduce);
+    Region asked = region(), r{0, 0, reduced.height(), reduced.width()};
+    if (request_.region) {
+      r = {asked.y >> reduce, asked.x >> reduce, ceil_shift(asked.height, reduce),
+           ceil_shift(asked.width, reduce)};
+    }
+    check_samples(r.height, r.width);
+    u32 height = u32(r.height), width = u32(r.width);
+    auto size = options_.size.value_or(std::array{height, width});
+    out_.height = size[0], out_.width = size[1];
+    if (options_.size) {
+      check_samples(max(height, size[0]), max(width, size[1]));
+      if (!height || !width) fail(Fault::Unsupported, "reduce leaves no pixel");
+    }
+
+    // Long pieces, since the blocks along each cut are decoded twice.
+    u64 samples = u64(max(height, size[0])) * max(width, size[1]) * out_.channels;
+    u64 count = samples ? (samples - 1) / options_.piece_samples + 1 : 1;
+    u32 step = ceil_div(out_.height, count), top = 0;
+    do {
+      u32 rows = min(step, out_.height - top);
+      u32 first = request_.flip_y ? out_.height - top - rows : top;
+      draft_.piece.rows = rows;
+      View view = output_view(rows);
+      if (options_.size) {
+        Resize resize{
+            axis(full.x0 + asked.x, asked.width, reduced.x0 + r.x, width, size[1]),
+            axis(full.y0 + asked.y, asked.height, reduced.y0 + r.y, height, size[0]),
+            out_.channels, view.offset, view.x_stride, view.y_stride,
+            view.channel_stride, affines_};
+        add_resized(r, std::move(resize), first, rows);
+      } else {
+        add_region({r.y + first, r.x, rows, r.width}, view);
+      }
+      out_.pieces.push_back(std::exchange(draft_.piece, {}));
+      top += rows;
+    } while (top < out_.height);
+  }
+
+  View output_view(i64 rows) {
+    i64 width = out_.width, channels = out_.channels;
+    draft_.piece.elements[size_t(Buffer::Output)] = rows * width * channels;
+    View view = options_.planar
+        ? View{Buffer::Output, 0, 1, width, rows * width}
+        : View{Buffer::Output, 0, channels, width * channels, 1};
+    view = view.at(request_.flip_x ? width - 1 : 0, request_.flip_y ? rows - 1 : 0);
+    if (request_.flip_x) view.x_stride = -view.x_stride;
+    if (request_.flip_y) view.y_stride = -view.y_stride;
+    return view;
+  }
+
+  void add_resized(Region r, Resize resize, u32 first, u32 rows) {
+    Axis& y = resize.y;
+    if (rows < y.outputs) { // with a row to spare, against rounding
+      u32 top = max(taps_of(y, first).first, 1u) - 1;
+      u32 end = min(taps_of(y, first + rows - 1).end + 1, y.inputs);
+      y = {end - top, rows, y.origin, y.step, top, first};
+    }
+    i64 channels = out_.channels, pitch = r.width * channels;
+    draft_.piece.elements[size_t(Buffer::Canvas)] = y.inputs * pitch;
+    add_region(
+        {r.y + y.inputs_before, r.x, y.inputs, r.width},
+        {Buffer::Canvas, 0, channels, pitch, 1});
+    draft_.piece.resize = std::move(resize);
+  }
+
+  // A region of the reduced image, which may pass its edges.
+  void add_region(const Region& r, const View& view) {
+    Rect image = pixels().reduced(draft_.reduce);
+    auto column = [&](i64 x) { return u32(std::clamp<i64>(x, 0, image.width())); };
+    auto row = [&](i64 y) { return u32(std::clamp<i64>(y, 0, image.height())); };
+    Rect inside{column(r.x), row(r.y), column(r.x + r.width), row(r.y + r.height)};
+    auto fill = [&](i64 x0, i64 y0, i64 x1, i64 y1) {
+      draft_.fill(view.at(x0, y0), u32(x1 - x0), u32(y1 - y0), out_.channels);
+    };
+    if (inside.empty()) return fill(0, 0, r.width, r.height);
+    i64 left = inside.x0 - r.x, right = inside.x1 - r.x;
+    i64 top = inside.y0 - r.y, bottom = inside.y1 - r.y;
+    fill(0, 0, r.width, top);
+    fill(0, top, left, bottom);
+    fill(right, top, r.width, bottom);
+    fill(0, bottom, r.width, r.height);
+    if (image_.mosaic) return add_cells(inside, view.at(left, top));
+    if (!access_) access_.emplace(image_.first());
+    add_codestream(draft_, *access_, rendering_, inside, view.at(left, top));
+    close();
+  }
+
+  void add_cells(const Rect& window, const View& view) {
+    const Mosaic& mosaic = *image_.mosaic;
+    u32 width = ceil_shift(mosaic.cell_width, draft_.reduce);
+    u32 height = ceil_shift(mosaic.cell_height, draft_.reduce);
+    for (u32 y = window.y0 / height; y < ceil_div(window.y1, height); ++y) {
+      for (u32 x = window.x0 / width; x < ceil_div(window.x1, width); ++x) {
+        u32 left = x * width, top = y * height;
+        Rect r = window & Rect{left, top, left + width, top + height};
+        View corner = view.at(r.x0 - window.x0, r.y0 - window.y0);
+        Rect part{r.x0 - left, r.y0 - top, r.x1 - left, r.y1 - top};
+        if (!try_cell(y * mosaic.columns() + x, part, corner)) {
+          draft_.fill(corner, r.width(), r.height(), out_.channels);
+        }
+      }
+    }
+  }
+
+  // False if the cell is missing, or is unreadable and need not be strict.
+  bool try_cell(u32 index, const Rect& window, const View& view) {
+    auto cell = image_.cell(index);
+    if (!cell) return false;
+    size_t kept = cell->kept_bytes();
+    bool opened = false;
+    try {
+      access_.emplace(*cell);
+      opened = true;
+      add_cell(window, view);
+    } catch (Error& error) {
+      close();
+      error.cause = text("cell ", index, " of the mosaic: ", error.cause);
+      if (opened || error.fault > Fault::Truncated) throw;
+      draft_.damage(std::move(error));
+    } catch (...) {
+      close(); // while `cell` is alive
+      throw;
+    }
+    close();
+    image_.count_cell_bytes(max(cell->kept_bytes(), kept) - kept);
+    return opened;
+  }
+
+  void add_cell(const Rect& window, const View& view) {
+    Rendering rendering = render(access_->headers());
+    if (!std::ranges::equal(
+            rendering.channels, rendering_.channels, {}, &Channel::result,
+            &Channel::result)) {
+      fail(Fault::Corrupt, "its channels differ from the first cell's");
+    }
+    if (draft_.reduce && rendering.irreducible()) throw TooFewLevels{0};
+    Rect image = rendering.pixels.reduced(draft_.reduce);
+    if (window.x1 > image.width() || window.y1 > image.height()) {
+      fail(Fault::Corrupt, "it is smaller than the container says");
+    }
+    add_codestream(draft_, *access_, rendering, window, view);
+  }
+
+  Image& image_;
+  Draft& draft_;
+  const Options& options_;
+  const Request& request_;
+  ImagePlan& out_;
+  std::optional<Codestream::Access> access_;
+  const Headers& headers_;
+  Rendering rendering_;
+  std::vector<Affine> affines_;
+};
+
+} // namespace
+
+bool within_limit(u64 height, u64 width, u64 channels, const Options& options) {
+  return max(height, width) < (u64(1) << 31) &&
+      height * width <= options.max_samples / channels;
+}
+
+ImagePlan plan_image(Image& image, const Request& request, const Options& options) {
+  ImagePlan out;
+  Draft draft{options, request};
+  try {
+    if (request.known_error) throw *request.known_error;
+    ImagePlanner(image, draft, out).plan();
+    out.warning = std::move(draft.warning);
+  } catch (Error& error) {
+    out = {};
+    out.error = std::move(error);
+  }
+  out.parsed = draft.parsed, out.bytes_read = draft.bytes_read;
+  // Here and now, the memory goes back to the thread that needs it next.
+  if (!options.keep_parses) image.forget();
+  return out;
+}
+
+} // namespace j2k

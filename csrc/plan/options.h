@@ -1,0 +1,49 @@
+// What a caller asks of a batch. The public options of the same names say more.
+#pragma once
+
+#include "codestream/image.h"
+#include "plan/plan.h"
+
+namespace j2k {
+
+// In full-resolution pixels. No field's magnitude is above 2^32.
+struct Region {
+  i64 y, x, height, width;
+};
+
+// The options that can differ from image to image.
+struct Request {
+  std::optional<Region> region;
+  std::optional<u32> reduce = 0; // nothing: "auto", which needs a size
+  u32 layers = 65535;
+  Color color = Color::Auto;
+  std::optional<bool> is_signed;
+  bool flip_y = false, flip_x = false;
+  std::vector<float> scale, offset; // none, one for all, or one a channel
+  float low = -INFINITY, high = INFINITY;
+  std::optional<Error> known_error; // it fails with this, unread
+};
+
+struct Options {
+  std::vector<Request> requests; // one for all, or one an image
+  std::vector<u32> channels; // none: all
+  std::optional<std::array<u32, 2>> size; // height, width
+  bool clipped = false, scaled = false; // whether any request is
+  std::optional<Type> type;
+  double fill = 0;
+  bool planar = false; // NCHW
+
+  // The output is one row of the components' samples, one after the other.
+  bool components = false;
+
+  bool strict = true;
+  u64 max_samples = u64(1) << 30;
+  u64 piece_samples = ~u64(0);
+  bool keep_parses = true;
+
+  const Request& request(size_t image) const {
+    return requests[requests.size() == 1 ? 0 : image];
+  }
+};
+
+} // namespace j2k

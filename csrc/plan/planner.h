@@ -1,0 +1,14 @@
+#pragma once
+
+#include "common/thread_pool.h"
+#include "plan/options.h"
+
+namespace j2k {
+
+// The plan points into the images' memory. A bad image gets an entry in
+// Plan::errors; a fill that the type cannot hold is a std::invalid_argument.
+Plan make_plan(
+    std::span<const std::shared_ptr<Image>> images, const Options& options,
+    ThreadPool& pool);
+
+} // namespace j2k
