@@ -2,7 +2,7 @@
 
 namespace j2k {
 
-void ParseCache::touch(
+size_t ParseCache::touch(
     std::span<const std::shared_ptr<Image>> images, size_t limit) {
   std::lock_guard lock(mutex_);
   for (const auto& image : images) {
@@ -17,6 +17,7 @@ void ParseCache::touch(
   } else if (entries_.size() > 2 * survivors_ + 1024) {
     trim_locked(limit);
   }
+  return bytes_;
 }
 
 size_t ParseCache::trim(size_t limit) {

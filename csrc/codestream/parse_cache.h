@@ -8,8 +8,8 @@ namespace j2k {
 // used longest ago forget theirs. It keeps no Image alive.
 class ParseCache {
  public:
-  void touch(std::span<const std::shared_ptr<Image>> images, size_t limit);
-  // Returns the bytes that remain.
+  // Both return the bytes that remain.
+  size_t touch(std::span<const std::shared_ptr<Image>> images, size_t limit);
   size_t trim(size_t limit);
 
  private:

@@ -1,0 +1,61 @@
+// The C++ core never touches a Python object. These wrappers hold the
+// references that keep its memory alive, and release the GIL around its work.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "plan/planner.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace j2k {
+
+struct PyImage {
+  std::shared_ptr<Image> image;
+  nb::object owner;
+};
+
+struct PyBatch {
+  std::vector<std::shared_ptr<Image>> images;
+  nb::list sources;
+  bool has_images = false; // which the user holds
+};
+
+struct PyPlan {
+  Plan plan;
+  nb::object batch;
+};
+
+// The memory of a dense array. DLPack would give a Metal handle instead.
+class PyBuffer {
+ public:
+  explicit PyBuffer(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_RECORDS)) {
+      throw nb::python_error();
+    }
+  }
+  PyBuffer(const PyBuffer&) = delete;
+  ~PyBuffer() { PyBuffer_Release(&view_); }
+
+  void* data(u64 bytes) const {
+    if (!PyBuffer_IsContiguous(&view_, 'C') || u64(view_.len) < bytes) {
+      throw nb::value_error("the buffer is strided or too small");
+    }
+    return view_.buf;
+  }
+
+ private:
+  Py_buffer view_;
+};
+
+void bind_images(nb::module_& m);
+void bind_plans(nb::module_& m);
+void bind_gpu(nb::module_& m);
+
+} // namespace j2k

@@ -1,0 +1,163 @@
+#include <nanobind/ndarray.h>
+
+#include <filesystem>
+
+#include "bindings/bindings.h"
+#include "plan/rendering.h"
+
+namespace j2k {
+namespace {
+
+using Extents = nb::ndarray<const i64, nb::shape<-1, 2>, nb::c_contig>;
+using Starts = nb::ndarray<const i64, nb::ndim<1>, nb::c_contig>;
+
+// `directory` is looked up once for a whole batch.
+Source source_of(nb::handle object, std::string& directory) {
+  if (nb::isinstance<nb::bytes>(object)) {
+    auto bytes = nb::borrow<nb::bytes>(object);
+    return {{static_cast<const u8*>(bytes.data()), bytes.size()}, {}, {}};
+  }
+  PyObject* encoded;
+  if (!PyUnicode_FSConverter(object.ptr(), &encoded)) throw nb::python_error();
+  std::string path = nb::steal<nb::bytes>(encoded).c_str();
+  if (path.starts_with('/')) return {{}, std::move(path), {}};
+  if (directory.empty()) directory = std::filesystem::current_path().string();
+  return {{}, directory + '/' + path, {}};
+}
+
+Source source_of(nb::handle object) {
+  std::string directory;
+  return source_of(object, directory);
+}
+
+std::vector<Extent> extents_of(const Extents& table) {
+  std::vector<Extent> extents;
+  for (size_t i = 0; i < table.shape(0); ++i) {
+    if (table(i, 0) < 0 || table(i, 1) < 0) {
+      throw nb::value_error("[open] The container has a negative offset or size.");
+    }
+    extents.push_back({u64(table(i, 0)), u64(table(i, 1))});
+  }
+  return extents;
+}
+
+PyImage make_mosaic(
+    nb::object source, const Extents& extents, const Starts& starts,
+    std::array<u32, 2> shape, std::array<u32, 2> cell, const Hints& hints,
+    const PyImage* like) {
+  Mosaic mosaic{
+      shape[0], shape[1], cell[0], cell[1], source_of(source),
+      extents_of(extents), {starts.data(), starts.data() + starts.size()}};
+  auto valid = [](u32 side) { return side > 0 && side < 1u << 31; };
+  if (!std::ranges::all_of(shape, valid) || !std::ranges::all_of(cell, valid) ||
+      starts.size() != u64(mosaic.columns()) * ceil_div(shape[0], cell[0]) + 1 ||
+      !std::ranges::is_sorted(mosaic.starts) ||
+      mosaic.starts.back() > mosaic.extents.size()) {
+    throw nb::value_error("[open] The container's tiles do not fit its size.");
+  }
+  return {
+      std::make_shared<Image>(
+          std::move(mosaic), hints, like ? like->image.get() : nullptr),
+      nb::make_tuple(source, like ? like->owner : nb::none())};
+}
+
+nb::dict description_of(const PyImage& self) {
+  Description d;
+  {
+    nb::gil_scoped_release release;
+    d = describe(*self.image);
+  }
+  nb::dict out;
+  out["shape"] = std::tuple(d.height, d.width, d.channels);
+  out["tile_shape"] = std::tuple(d.tile_height, d.tile_width);
+  out["type"] = u32(d.type);
+  out["precision"] = d.precision;
+  out["levels"] = d.levels;
+  out["layers"] = d.layers;
+  out["is_ht"] = d.is_ht;
+  out["icc"] = d.icc.empty() ? nb::none() : nb::bytes(d.icc.data(), d.icc.size());
+  return out;
+}
+
+// Height, width, type, and the sub-sampling of rows and columns against the
+// finest component.
+auto components_of(const PyImage& self, u32 reduce) {
+  nb::gil_scoped_release release;
+  Codestream::Access access(self.image->first());
+  Rendering rendering(access.headers(), {}, Color::Raw);
+  std::vector<std::array<u32, 5>> out;
+  for (const Component& c : access.headers().main.components) {
+    Rect r = access.headers().main.image.sampled(c.dx, c.dy).reduced(reduce);
+    IntegerType type;
+    type.add(c.precision);
+    out.push_back(
+        {r.height(), r.width(), type.type(), c.dy / rendering.dy,
+         c.dx / rendering.dx});
+  }
+  return out;
+}
+
+// `convert` makes an mlx_j2k.Image of whatever else a source may be.
+void make_batch(
+    PyBatch* self, nb::list items, nb::handle image_type, nb::callable convert) {
+  PyBatch batch;
+  std::string directory;
+  batch.images.reserve(items.size());
+  for (nb::handle handle : items) {
+    nb::object item = nb::borrow(handle);
+    if (nb::isinstance<nb::bytes>(item) || nb::isinstance<nb::str>(item) ||
+        nb::hasattr(item.type(), "__fspath__")) {
+      batch.images.push_back(
+          std::make_shared<Image>(source_of(item, directory), Hints{}));
+    } else {
+      if (nb::isinstance(item, image_type)) {
+        batch.has_images = true;
+      } else {
+        item = convert(item, batch.images.size());
+      }
+      batch.images.push_back(nb::cast<PyImage&>(item.attr("_native")).image);
+    }
+    batch.sources.append(item);
+  }
+  new (self) PyBatch(std::move(batch));
+}
+
+} // namespace
+
+void bind_images(nb::module_& m) {
+  nb::class_<Hints>(m, "Hints").def(
+      "__init__",
+      [](Hints* self, u32 color, std::optional<bool> is_signed, u32 bytes) {
+        new (self) Hints{Color(color), is_signed, bytes};
+      },
+      "color"_a, "signed"_a.none(), "bytes"_a);
+
+  nb::class_<PyImage>(m, "Image")
+      .def(
+          "__init__",
+          [](PyImage* self, nb::object source, std::optional<Extents> extents,
+             const Hints& hints) {
+            Source from = source_of(source);
+            if (extents) from.extents = extents_of(*extents);
+            new (self) PyImage{
+                std::make_shared<Image>(std::move(from), hints), source};
+          },
+          "source"_a, "extents"_a.none(), "hints"_a)
+      .def_static(
+          "mosaic", make_mosaic, "source"_a, "extents"_a, "starts"_a, "shape"_a,
+          "cell"_a, "hints"_a, "like"_a.none())
+      .def_prop_ro(
+          "is_mosaic", [](PyImage& self) { return bool(self.image->mosaic); })
+      .def("describe", description_of)
+      .def("components", components_of);
+
+  nb::class_<PyBatch>(m, "Batch")
+      .def("__init__", make_batch)
+      .def_ro("sources", &PyBatch::sources)
+      .def_ro("has_images", &PyBatch::has_images)
+      .def("image", [](PyBatch& self, size_t i) {
+        return PyImage{self.images.at(i), self.sources[i]};
+      });
+}
+
+} // namespace j2k

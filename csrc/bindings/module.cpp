@@ -1,0 +1,61 @@
+#include <deque>
+
+#include "bindings/bindings.h"
+#include "cpu/decode.h"
+
+namespace j2k {
+namespace {
+
+// Only the main thread handles signals, so no other need take the GIL.
+void make_pool(ThreadPool* self, unsigned threads, unsigned long main_thread) {
+  new (self) ThreadPool(threads, [main_thread] {
+    if (PyThread_get_thread_ident() != main_thread) return;
+    nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals()) throw nb::python_error();
+  });
+}
+
+std::vector<u32> decode_cpu(
+    const PyPlan& py, nb::list arrays, ThreadPool& pool,
+    const std::string& simd_level) {
+  const Plan& plan = py.plan;
+  std::deque<PyBuffer> buffers;
+  std::vector<void*> data;
+  for (const Group& g : plan.groups) {
+    u64 elements = g.images.size() * g.height * g.width * g.channels;
+    buffers.emplace_back(arrays[data.size()]);
+    data.push_back(buffers.back().data(elements * size_of(plan.format.type)));
+  }
+  nb::gil_scoped_release release;
+  return cpu::decode(plan, data, pool, simd_level);
+}
+
+} // namespace
+} // namespace j2k
+
+NB_MODULE(_core, m) {
+  using namespace j2k;
+  // Python's daemon threads may rightly hold our objects until the very end.
+  nb::set_leak_warnings(false);
+
+  // Its arguments are the fault and the cause.
+  PyObject* failure =
+      PyErr_NewException("mlx_j2k._core.Failure", nullptr, nullptr);
+  m.attr("Failure") = nb::handle(failure);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& pointer, void* type) {
+        try {
+          std::rethrow_exception(pointer);
+        } catch (const Error& error) {
+          nb::tuple arguments = nb::make_tuple(u32(error.fault), error.cause);
+          PyErr_SetObject(static_cast<PyObject*>(type), arguments.ptr());
+        }
+      },
+      failure);
+
+  nb::class_<ThreadPool>(m, "ThreadPool").def("__init__", make_pool);
+  bind_images(m);
+  bind_plans(m);
+  m.def("simd_levels", cpu::simd_levels);
+  m.def("decode_cpu", decode_cpu);
+}

@@ -1,0 +1,129 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+
+#include "bindings/bindings.h"
+#include "codestream/parse_cache.h"
+
+namespace j2k {
+namespace {
+
+// One row for all images, or one for each. The Python side has checked them.
+template <class T>
+using Rows = std::optional<nb::ndarray<const T, nb::ndim<2>, nb::c_contig>>;
+
+template <class T, class F>
+void set_rows(Options& options, const Rows<T>& rows, F set) {
+  if (!rows) return;
+  size_t count = rows->shape(0), width = rows->shape(1);
+  if (count > options.requests.size()) {
+    options.requests.resize(count, Request(options.requests[0]));
+  }
+  for (size_t i = 0; i < options.requests.size(); ++i) {
+    set(options.requests[i], std::span(rows->data() + i % count * width, width));
+  }
+}
+
+void make_options(
+    Options* self, Rows<i64> region, Rows<i64> reduce, Rows<i64> layers,
+    Rows<i64> color, Rows<i64> is_signed, Rows<i64> flip, Rows<float> scale,
+    Rows<float> offset, Rows<float> clip, std::vector<u32> channels,
+    std::optional<std::array<u32, 2>> size, std::optional<u32> type,
+    double fill, bool planar, bool components) {
+  Options& o = *new (self) Options;
+  o.requests.resize(1);
+  set_rows(o, region, [](Request& r, auto v) {
+    r.region = Region{v[0], v[1], v[2], v[3]};
+  });
+  set_rows(o, reduce, [](Request& r, auto v) {
+    r.reduce = v[0] < 0 ? std::nullopt : std::optional(u32(v[0]));
+  });
+  set_rows(o, layers, [](Request& r, auto v) { r.layers = u32(v[0]); });
+  set_rows(o, color, [](Request& r, auto v) { r.color = Color(v[0]); });
+  set_rows(o, is_signed, [](Request& r, auto v) {
+    r.is_signed = v[0] < 0 ? std::nullopt : std::optional(v[0] > 0);
+  });
+  set_rows(o, flip, [](Request& r, auto v) { r.flip_y = v[0], r.flip_x = v[1]; });
+  set_rows(o, scale, [](Request& r, auto v) { r.scale.assign(v.begin(), v.end()); });
+  set_rows(o, offset, [](Request& r, auto v) { r.offset.assign(v.begin(), v.end()); });
+  set_rows(o, clip, [](Request& r, auto v) { r.low = v[0], r.high = v[1]; });
+  o.scaled = scale || offset, o.clipped = bool(clip);
+  o.channels = std::move(channels), o.size = size;
+  if (type) o.type = Type(*type);
+  o.fill = fill, o.planar = planar, o.components = components;
+}
+
+PyPlan plan_batch(
+    nb::object batch, Options options, ThreadPool& pool, bool strict,
+    u64 max_samples, u64 piece_samples, bool keep_parses,
+    const std::map<u32, std::string>& corrupt) {
+  const auto& images = nb::cast<PyBatch&>(batch).images;
+  options.strict = strict, options.keep_parses = keep_parses;
+  options.max_samples = max_samples, options.piece_samples = piece_samples;
+  for (auto& [index, cause] : corrupt) {
+    options.requests.resize(images.size(), Request(options.requests[0]));
+    options.requests.at(index).known_error = Error{Fault::Corrupt, cause};
+  }
+  Plan plan;
+  {
+    nb::gil_scoped_release release;
+    plan = make_plan(images, options, pool);
+  }
+  return {std::move(plan), std::move(batch)};
+}
+
+auto by_index(const std::vector<std::optional<Error>>& errors) {
+  std::map<u32, std::tuple<u32, std::string>> out;
+  for (u32 i = 0; i < errors.size(); ++i) {
+    if (errors[i]) out[i] = {u32(errors[i]->fault), errors[i]->cause};
+  }
+  return out;
+}
+
+} // namespace
+
+void bind_plans(nb::module_& m) {
+  nb::class_<Options>(m, "Options")
+      .def(
+          "__init__", make_options, "region"_a = nb::none(),
+          "reduce"_a = nb::none(), "layers"_a = nb::none(),
+          "color"_a = nb::none(), "signed"_a = nb::none(), "flip"_a = nb::none(),
+          "scale"_a = nb::none(), "offset"_a = nb::none(), "clip"_a = nb::none(),
+          "channels"_a = std::vector<u32>(), "size"_a = nb::none(),
+          "type"_a = nb::none(), "fill"_a = 0., "planar"_a = false,
+          "components"_a = false);
+
+  nb::class_<PyPlan>(m, "Plan")
+      .def_prop_ro("type", [](PyPlan& p) { return p.plan.format.type; })
+      .def_prop_ro("parses", [](PyPlan& p) { return p.plan.parses; })
+      .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.bytes_read; })
+      .def("errors", [](PyPlan& p) { return by_index(p.plan.errors); })
+      .def("warnings", [](PyPlan& p) { return by_index(p.plan.warnings); })
+      .def(
+          "shapes",
+          [](PyPlan& p) {
+            std::vector<std::tuple<size_t, u32, u32, u32>> shapes;
+            for (const Group& g : p.plan.groups) {
+              shapes.emplace_back(g.images.size(), g.height, g.width, g.channels);
+            }
+            return shapes;
+          })
+      .def("indices", [](PyPlan& p, size_t group) {
+        return p.plan.groups.at(group).images;
+      });
+  m.def(
+      "plan", plan_batch, "batch"_a, "options"_a, "pool"_a, "strict"_a,
+      "max_samples"_a, "piece_samples"_a, "keep_parses"_a, "corrupt"_a);
+
+  using Release = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<ParseCache>(m, "ParseCache")
+      .def(nb::init<>())
+      .def(
+          "touch",
+          [](ParseCache& self, const PyBatch& batch, size_t limit) {
+            return self.touch(batch.images, limit);
+          },
+          Release())
+      .def("trim", &ParseCache::trim, Release());
+}
+
+} // namespace j2k

@@ -1,0 +1,44 @@
+"""Batch JPEG 2000 and HTJ2K decoding for MLX, on the GPU or SIMD cores."""
+
+from . import _mlx_check as _mlx_check  # before anything imports MLX
+from ._decoder import Decoder
+from ._default import decode, decode_components, prepare, submit
+from ._devices import DeviceInfo, device_info
+from ._errors import (
+    BackendUnavailableError,
+    CorruptError,
+    DecodeError,
+    LimitError,
+    ReadError,
+    TruncatedError,
+    UnsupportedError,
+)
+from ._image import Image, open
+from ._kernel_options import KernelOptions
+from ._prepared import Prepared
+from ._result import Pending, Result
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackendUnavailableError",
+    "CorruptError",
+    "DecodeError",
+    "Decoder",
+    "DeviceInfo",
+    "Image",
+    "KernelOptions",
+    "LimitError",
+    "Pending",
+    "Prepared",
+    "ReadError",
+    "Result",
+    "TruncatedError",
+    "UnsupportedError",
+    "decode",
+    "decode_components",
+    "device_info",
+    "open",
+    "prepare",
+    "submit",
+]

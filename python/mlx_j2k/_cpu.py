@@ -1,0 +1,46 @@
+"""Runs a plan on the cores, straight into the memory of new arrays."""
+
+import os
+import time
+from collections.abc import Callable
+
+import mlx.core as mx
+
+from . import _core
+from ._resources import Resources
+from ._types import DTYPES, Shape
+
+# Waits, and returns each group's array and the images with a corrupt block.
+Finish = Callable[[], tuple[list[mx.array], list[int]]]
+
+
+def simd_level() -> str:
+    levels = _core.simd_levels()
+    level = os.environ.get("MLX_J2K_SIMD") or levels[-1]
+    if level not in levels:
+        raise ValueError(
+            f"[Decoder] Expected MLX_J2K_SIMD to be one of {levels} on this "
+            f"processor, got {level!r}."
+        )
+    return level
+
+
+def start(
+    resources: Resources,
+    plan: _core.Plan,
+    shapes: list[Shape],
+    level: str,
+    background: bool,
+) -> Finish:
+    began = time.perf_counter()
+    arrays = [mx.zeros(shape, DTYPES[plan.type], stream=mx.cpu) for shape in shapes]
+    mx.eval(arrays)
+    resources.lap("allocate", began)
+
+    def work() -> tuple[list[mx.array], list[int]]:
+        began = time.perf_counter()
+        corrupt = _core.decode_cpu(plan, arrays, resources.pool, level)
+        resources.lap("decode", began)
+        return arrays, corrupt
+
+    return resources.background.submit(work).result if background else work

@@ -1,0 +1,63 @@
+"""The module's functions, which share one session."""
+
+import threading
+from typing import Any
+
+import mlx.core as mx
+
+from ._decoder import Decoder
+from ._devices import StreamLike, refuse_fork
+from ._image import Source
+from ._prepared import Batch, Prepared
+from ._result import Pending
+
+_lock = threading.Lock()
+_sessions: dict[str, Decoder] = {}
+
+
+def default_decoder() -> Decoder:
+    """The session for MLX's default device, which may change."""
+    refuse_fork()
+    key = repr(mx.default_device())
+    with _lock:
+        if key not in _sessions:
+            _sessions[key] = Decoder()
+        return _sessions[key]
+
+
+def decode(batch: Batch, **options: Any) -> mx.array:
+    """Decodes a batch to one array: `(N, H, W, C)`, or `(H, W, C)` for a source.
+
+    A source is a path, a byte buffer, a binary file or an `Image`. The options
+    are `region`, `reduce`, `layers`, `color`, `signed`, `channels`, `size`,
+    `flip`, `scale`, `offset`, `clip`, `dtype`, `fill`, `layout`, `stream` and
+    `kernel`.
+
+    Raises:
+        DecodeError: Of the first failed image's kind.
+        ValueError: If the images' shapes differ.
+    """
+    return default_decoder().decode(batch, **options)
+
+
+def decode_components(
+    source: Source,
+    *,
+    reduce: int = 0,
+    layers: int | None = None,
+    stream: StreamLike | None = None,
+) -> list[mx.array]:
+    """The codestream's components after its MCT, each in its own size and type."""
+    return default_decoder().decode_components(
+        source, reduce=reduce, layers=layers, stream=stream
+    )
+
+
+def prepare(batch: Batch, **options: Any) -> Prepared:
+    """Reads, parses and plans a batch, in any thread, to be decoded later."""
+    return default_decoder().prepare(batch, **options)
+
+
+def submit(batch: Batch, **options: Any) -> Pending:
+    """Starts decoding a batch, which may be ragged or have bad images."""
+    return default_decoder().submit(batch, **options)

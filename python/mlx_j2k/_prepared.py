@@ -1,0 +1,101 @@
+"""A batch whose host work is done."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any, NamedTuple, overload
+
+from . import _core
+from ._errors import KINDS, DecodeError
+from ._image import Image, Source, is_source, name_of
+from ._options import Options
+from ._types import Shape
+
+
+class Settings(NamedTuple):
+    """What a plan depends on besides its batch and options."""
+
+    strict: bool
+    max_samples: int
+    piece_samples: int
+
+
+class Prepared(Sequence[Image]):
+    """A parsed and planned batch, which decodes any number of times.
+
+    It is a sequence of its `Image`s, and they regroup with no second parse.
+    """
+
+    def __init__(
+        self,
+        batch: _core.Batch,
+        checked: dict[str, Any],
+        options: Options,
+        settings: Settings,
+        plan: _core.Plan,
+    ) -> None:
+        self._batch = batch
+        self._checked = checked
+        self._options = options
+        self._settings = settings
+        self._plan = plan
+        self._images: dict[int, Image] = {}
+        self._errors: dict[int, DecodeError] = {
+            i: KINDS[fault](self._message(i, cause))
+            for i, (fault, cause) in plan.errors().items()
+        }
+
+    def _message(self, index: int, cause: str) -> str:
+        return f"[decode] {name_of(self._batch.sources, index)}: {cause}."
+
+    def _shapes(self) -> list[Shape]:
+        """The shape of each group's array."""
+        shapes = self._plan.shapes()
+        if self._options.planar:
+            return [(n, c, h, w) for n, h, w, c in shapes]
+        return list(shapes)
+
+    def __len__(self) -> int:
+        return len(self._batch.sources)
+
+    @overload
+    def __getitem__(self, index: int) -> Image: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Image]: ...
+    def __getitem__(self, index: int | slice) -> Image | list[Image]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        index = range(len(self))[index]
+        if index not in self._images:
+            image = Image._of(self._batch.sources[index], self._batch.image(index))
+            self._images.setdefault(index, image)
+        return self._images[index]
+
+    def __repr__(self) -> str:
+        return f"Prepared({len(self)} images, {len(self._errors)} failed)"
+
+
+Batch = Source | Iterable[Source]
+
+
+def _convert(item: Any, index: int) -> Image:
+    try:
+        return Image._of(item)
+    except TypeError as error:
+        raise TypeError(f"[decode] Image {index}: {error}") from None
+
+
+def gather(batch: Any) -> _core.Batch:
+    """Takes hold of a batch's sources. Only file objects are read."""
+    if isinstance(batch, list):
+        items = batch
+    elif is_source(batch):
+        items = [batch]
+    elif isinstance(batch, Iterable) and not isinstance(batch, Mapping | Set):
+        items = list(batch)
+    else:
+        raise TypeError(
+            "[decode] Expected a source or a sequence of sources, "
+            f"got {type(batch).__name__}."
+        )
+    if not items:
+        raise ValueError("[decode] Expected at least one image, got an empty batch.")
+    return _core.Batch(items, Image, _convert)

@@ -1,0 +1,103 @@
+"""What a session keeps from batch to batch: threads, caches and counts."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from . import _core
+
+
+class Resources:
+    def __init__(self, threads: int, cache_limit: int) -> None:
+        self.cache_limit = cache_limit
+        self.pool = _core.ThreadPool(threads, threading.main_thread().ident or 0)
+        self.background = ThreadPoolExecutor(1, "mlx-j2k")
+        self._parses = _core.ParseCache()
+        self.kernels: dict[Any, Any] = {}
+        self.counts: Counter[str] = Counter()
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.lock = threading.Lock()
+        self._free: list[tuple[str, memoryview]] = []
+        self._free_bytes = self._parse_bytes = 0
+        # For batches that were dropped in flight: each waits, then gives back.
+        self.abandoned: list[Callable[[], object]] = []
+
+    def count(self, **amounts: int) -> None:
+        with self.lock:
+            for name, amount in amounts.items():
+                self.counts[name] += amount
+
+    def lap(self, stage: str, since: float) -> float:
+        """Adds the time `since` to a stage's total, and returns the time now."""
+        now = time.perf_counter()
+        with self.lock:
+            self.seconds[stage] += now - since
+        return now
+
+    def take(
+        self, kind: str, size: int, allocate: Callable[[int], memoryview]
+    ) -> memoryview:
+        """A host buffer of at least `size` bytes, reused if possible."""
+        self._reclaim()
+        with self.lock:
+            fitting = [
+                (len(buffer), i)
+                for i, (its_kind, buffer) in enumerate(self._free)
+                if its_kind == kind and len(buffer) >= size
+            ]
+            if fitting:
+                length, index = min(fitting)
+                self._free_bytes -= length
+                return self._free.pop(index)[1]
+        # Few distinct sizes, so that the next batch is likely to fit too.
+        step = max(1 << 16, 1 << size.bit_length() >> 3)
+        return allocate((size // step + 1) * step)
+
+    def give(self, kind: str, buffer: memoryview) -> None:
+        with self.lock:
+            self._free.append((kind, buffer))
+            self._free_bytes += len(buffer)
+        self._drop_buffers(self.cache_limit)
+        if self._parse_bytes + self._free_bytes > self.cache_limit:
+            self._trim_parses(self.cache_limit)
+
+    def keep_parses(self, batch: _core.Batch) -> None:
+        room = max(self.cache_limit - self._free_bytes, 0)
+        self._parse_bytes = self._parses.touch(batch, room)
+
+    def cached_bytes(self) -> int:
+        return self._trim_parses(self.cache_limit) + self._free_bytes
+
+    def trim(self, limit: int) -> None:
+        self._reclaim()
+        self._drop_buffers(limit)
+        self._trim_parses(limit)
+
+    def close(self) -> None:
+        """Ends the threads. A late `wait` that needs some runs on its own."""
+        self.background.shutdown()
+        self.pool = _core.ThreadPool(1, 0)
+        self.cache_limit = 0
+        self.trim(0)
+        self.kernels.clear()
+
+    def _trim_parses(self, limit: int) -> int:
+        kept = self._parses.trim(max(limit - self._free_bytes, 0))
+        self._parse_bytes = kept
+        return kept
+
+    def _drop_buffers(self, limit: int) -> None:
+        with self.lock:
+            while self._free_bytes > limit:
+                self._free_bytes -= len(self._free.pop(0)[1])
+
+    def _reclaim(self) -> None:
+        while self.abandoned:
+            try:
+                finish = self.abandoned.pop()
+            except IndexError:  # another thread took it
+                return
+            finish()

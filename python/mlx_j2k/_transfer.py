@@ -1,0 +1,31 @@
+"""The last steps between a back end's arrays and the user's."""
+
+import mlx.core as mx
+import numpy as np
+
+from ._resources import Resources
+
+_BITS = {1: (mx.uint8, np.uint8), 2: (mx.uint16, np.uint16), 4: (mx.uint32, np.uint32)}
+
+
+def staged(resources: Resources, array: mx.array) -> mx.array:
+    """A new array, copied through a reused host buffer."""
+    bits, host_bits = _BITS[array.itemsize]
+    buffer = resources.take("host", array.nbytes, lambda n: memoryview(bytearray(n)))
+    host = np.frombuffer(buffer, host_bits, array.size).reshape(array.shape)
+    host[...] = np.asarray(array.view(bits))
+    copy = mx.array(host).view(array.dtype)
+    resources.give("host", buffer)
+    resources.count(staged_bytes=array.nbytes)
+    return copy
+
+
+def widened(array: mx.array, dtype: mx.Dtype) -> mx.array:
+    """The array in a 64-bit type, rounded and saturated if that is an integer."""
+    with mx.stream(mx.cpu):  # Metal has no float64
+        if array.dtype == mx.float32 and dtype != mx.float64:
+            limits = mx.iinfo(dtype)
+            # The largest float that the type holds.
+            top = float(np.nextafter(np.float32(limits.max), np.float32(0)))
+            array = mx.clip(mx.round(array), float(limits.min), top)
+        return array.astype(dtype)
