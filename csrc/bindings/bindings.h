@@ -28,6 +28,10 @@ struct PyBatch {
 };
 
 struct PyPlan {
+  PyPlan(Plan plan, nb::object batch)
+      : plan(std::move(plan)), batch(std::move(batch)) {}
+  PyPlan(PyPlan&&) = default;
+
   Plan plan;
   nb::object batch;
 };

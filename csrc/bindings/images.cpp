@@ -34,7 +34,8 @@ std::vector<Extent> extents_of(const Extents& table) {
   std::vector<Extent> extents;
   for (size_t i = 0; i < table.shape(0); ++i) {
     if (table(i, 0) < 0 || table(i, 1) < 0) {
-      throw nb::value_error("[open] The container has a negative offset or size.");
+      throw nb::value_error(
+          "[open] The container has a negative offset or size.");
     }
     extents.push_back({u64(table(i, 0)), u64(table(i, 1))});
   }
@@ -46,11 +47,17 @@ PyImage make_mosaic(
     std::array<u32, 2> shape, std::array<u32, 2> cell, const Hints& hints,
     const PyImage* like) {
   Mosaic mosaic{
-      shape[0], shape[1], cell[0], cell[1], source_of(source),
-      extents_of(extents), {starts.data(), starts.data() + starts.size()}};
+      shape[0],
+      shape[1],
+      cell[0],
+      cell[1],
+      source_of(source),
+      extents_of(extents),
+      {starts.data(), starts.data() + starts.size()}};
   auto valid = [](u32 side) { return side > 0 && side < 1u << 31; };
   if (!std::ranges::all_of(shape, valid) || !std::ranges::all_of(cell, valid) ||
-      starts.size() != u64(mosaic.columns()) * ceil_div(shape[0], cell[0]) + 1 ||
+      starts.size() !=
+          u64(mosaic.columns()) * ceil_div(shape[0], cell[0]) + 1 ||
       !std::ranges::is_sorted(mosaic.starts) ||
       mosaic.starts.back() > mosaic.extents.size()) {
     throw nb::value_error("[open] The container's tiles do not fit its size.");
@@ -75,7 +82,8 @@ nb::dict description_of(const PyImage& self) {
   out["levels"] = d.levels;
   out["layers"] = d.layers;
   out["is_ht"] = d.is_ht;
-  out["icc"] = d.icc.empty() ? nb::none() : nb::bytes(d.icc.data(), d.icc.size());
+  out["icc"] = nb::none();
+  if (!d.icc.empty()) out["icc"] = nb::bytes(d.icc.data(), d.icc.size());
   return out;
 }
 
@@ -99,7 +107,8 @@ auto components_of(const PyImage& self, u32 reduce) {
 
 // `convert` makes an mlx_j2k.Image of whatever else a source may be.
 void make_batch(
-    PyBatch* self, nb::list items, nb::handle image_type, nb::callable convert) {
+    PyBatch* self, nb::list items, nb::handle image_type,
+    nb::callable convert) {
   PyBatch batch;
   std::string directory;
   batch.images.reserve(items.size());
@@ -125,12 +134,13 @@ void make_batch(
 } // namespace
 
 void bind_images(nb::module_& m) {
-  nb::class_<Hints>(m, "Hints").def(
-      "__init__",
-      [](Hints* self, u32 color, std::optional<bool> is_signed, u32 bytes) {
-        new (self) Hints{Color(color), is_signed, bytes};
-      },
-      "color"_a, "signed"_a.none(), "bytes"_a);
+  nb::class_<Hints>(m, "Hints")
+      .def(
+          "__init__",
+          [](Hints* self, u32 color, std::optional<bool> is_signed, u32 bytes) {
+            new (self) Hints{Color(color), is_signed, bytes};
+          },
+          "color"_a, "signed"_a.none(), "bytes"_a);
 
   nb::class_<PyImage>(m, "Image")
       .def(

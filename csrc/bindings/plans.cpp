@@ -19,7 +19,8 @@ void set_rows(Options& options, const Rows<T>& rows, F set) {
     options.requests.resize(count, Request(options.requests[0]));
   }
   for (size_t i = 0; i < options.requests.size(); ++i) {
-    set(options.requests[i], std::span(rows->data() + i % count * width, width));
+    set(options.requests[i],
+        std::span(rows->data() + i % count * width, width));
   }
 }
 
@@ -42,9 +43,13 @@ void make_options(
   set_rows(o, is_signed, [](Request& r, auto v) {
     r.is_signed = v[0] < 0 ? std::nullopt : std::optional(v[0] > 0);
   });
-  set_rows(o, flip, [](Request& r, auto v) { r.flip_y = v[0], r.flip_x = v[1]; });
-  set_rows(o, scale, [](Request& r, auto v) { r.scale.assign(v.begin(), v.end()); });
-  set_rows(o, offset, [](Request& r, auto v) { r.offset.assign(v.begin(), v.end()); });
+  set_rows(
+      o, flip, [](Request& r, auto v) { r.flip_y = v[0], r.flip_x = v[1]; });
+  set_rows(
+      o, scale, [](Request& r, auto v) { r.scale.assign(v.begin(), v.end()); });
+  set_rows(o, offset, [](Request& r, auto v) {
+    r.offset.assign(v.begin(), v.end());
+  });
   set_rows(o, clip, [](Request& r, auto v) { r.low = v[0], r.high = v[1]; });
   o.scaled = scale || offset, o.clipped = bool(clip);
   o.channels = std::move(channels), o.size = size;
@@ -86,8 +91,9 @@ void bind_plans(nb::module_& m) {
       .def(
           "__init__", make_options, "region"_a = nb::none(),
           "reduce"_a = nb::none(), "layers"_a = nb::none(),
-          "color"_a = nb::none(), "signed"_a = nb::none(), "flip"_a = nb::none(),
-          "scale"_a = nb::none(), "offset"_a = nb::none(), "clip"_a = nb::none(),
+          "color"_a = nb::none(), "signed"_a = nb::none(),
+          "flip"_a = nb::none(), "scale"_a = nb::none(),
+          "offset"_a = nb::none(), "clip"_a = nb::none(),
           "channels"_a = std::vector<u32>(), "size"_a = nb::none(),
           "type"_a = nb::none(), "fill"_a = 0., "planar"_a = false,
           "components"_a = false);
@@ -103,7 +109,8 @@ void bind_plans(nb::module_& m) {
           [](PyPlan& p) {
             std::vector<std::tuple<size_t, u32, u32, u32>> shapes;
             for (const Group& g : p.plan.groups) {
-              shapes.emplace_back(g.images.size(), g.height, g.width, g.channels);
+              shapes.emplace_back(
+                  g.images.size(), g.height, g.width, g.channels);
             }
             return shapes;
           })

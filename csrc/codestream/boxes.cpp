@@ -9,7 +9,7 @@ using namespace std::literals;
 
 constexpr u32 tag(std::string_view name) {
   return u32(name[0]) << 24 | u32(name[1]) << 16 | u32(name[2]) << 8 |
-      u32(name[3]);
+         u32(name[3]);
 }
 
 struct Box {

@@ -9,7 +9,7 @@ namespace j2k {
 
 struct Resolution {
   Rect rect;
-  Rect precincts; // their absolute indices
+  Rect precincts;     // their absolute indices
   u32 first_precinct; // in the tile
   u16 component;
   u8 index;
@@ -25,7 +25,7 @@ struct Resolution {
 
   u32 precinct(u32 x, u32 y) const {
     return first_precinct + (y - precincts.y0) * precincts.width() +
-        (x - precincts.x0);
+           (x - precincts.x0);
   }
 
   // The absolute indices of a precinct's code-blocks in one band.

@@ -11,7 +11,7 @@ std::optional<Source> Mosaic::cell(u32 index) const {
 
 u32 Mosaic::levels() const {
   u32 sizes = (width > cell_width ? cell_width : 0) |
-      (height > cell_height ? cell_height : 0);
+              (height > cell_height ? cell_height : 0);
   return u32(std::countr_zero(sizes));
 }
 

@@ -59,7 +59,9 @@ u32 read_siz(Fields in, MainHeader& h) {
   }
   u32 count = in.take(2);
   if (!count || in.left() != 3 * count) {
-    fail(Fault::Corrupt, "the length of SIZ does not fit ", count, " components");
+    fail(
+        Fault::Corrupt, "the length of SIZ does not fit ", count,
+        " components");
   }
   if (count > 16384) {
     fail(
@@ -213,7 +215,8 @@ std::optional<u64> read_segments(
           .emplace(
               number_at(reader, payload.offset, 1),
               Extent{payload.offset + 1, payload.size - 1});
-    } else if (marker == COD || marker == COC || (marker >= QCD && marker <= POC)) {
+    } else if (
+        marker == COD || marker == COC || (marker >= QCD && marker <= POC)) {
       Fields in(reader.view(payload), "a marker segment");
       read_parameter(marker, in, components, parameters);
     }
@@ -225,9 +228,9 @@ std::optional<u64> read_segments(
 Rect MainHeader::tile(u32 index) const {
   u64 x = tile_x0 + u64(index % tile_columns) * tile_width;
   u64 y = tile_y0 + u64(index / tile_columns) * tile_height;
-  return image &
-      Rect{u32(x), u32(y), u32(min<u64>(x + tile_width, image.x1)),
-           u32(min<u64>(y + tile_height, image.y1))};
+  return image & Rect{
+                     u32(x), u32(y), u32(min<u64>(x + tile_width, image.x1)),
+                     u32(min<u64>(y + tile_height, image.y1))};
 }
 
 MainHeader read_main_header(Reader& reader, Extent rest) {

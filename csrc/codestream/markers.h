@@ -90,7 +90,7 @@ struct Parameters {
 // The payloads of the segments that a header numbers, in that order.
 struct Numbered {
   std::vector<Extent> lengths; // TLM or PLT
-  std::vector<Extent> packed; // PPM or PPT
+  std::vector<Extent> packed;  // PPM or PPT
 };
 
 struct MainHeader {

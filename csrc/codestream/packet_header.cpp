@@ -15,7 +15,8 @@ class TagTrees {
  public:
   explicit TagTrees(const BlockGrid& grid) {
     TagNode* nodes = grid.nodes;
-    for (u32 x = grid.columns, y = grid.rows;; x = (x + 1) / 2, y = (y + 1) / 2) {
+    for (u32 x = grid.columns, y = grid.rows;;
+         x = (x + 1) / 2, y = (y + 1) / 2) {
       levels_[count_] = nodes, widths_[count_++] = x;
       if (x == 1 && y == 1) break;
       nodes += x * y;
@@ -126,7 +127,8 @@ class Lengths {
     }
     u32 rest = width(all) - read;
     size = u32(u64(size) << rest) | bits_.take(rest);
-    if (size && !mixed) fail(Fault::Corrupt, "HT placeholder passes have bytes");
+    if (size && !mixed)
+      fail(Fault::Corrupt, "HT placeholder passes have bytes");
     if (size) block_.coder = CodedBlock::Classic;
     add(all, 0, size);
   }
@@ -174,7 +176,7 @@ void read_band_header(
     for (u32 x = 0, level; x < grid.columns; x = ((x >> level) + 1) << level) {
       CodedBlock& block = grid.blocks[y * grid.columns + x];
       level = !block.passes ? trees.excluded(bits, x, y, layer)
-          : bits.bit()      ? kNone
+              : bits.bit()  ? kNone
                             : 0;
       if (level == kNone) {
         level = 0;

@@ -55,9 +55,9 @@ class HeaderBits {
 struct Contribution {
   u64 offset;
   u32 size;
-  u32 next; // of the same block, or kNone
-  u16 layer; // kLost if its bytes are not there
-  u8 passes; // the block's so far, these included
+  u32 next;   // of the same block, or kNone
+  u16 layer;  // kLost if its bytes are not there
+  u8 passes;  // the block's so far, these included
   u8 segment; // classic: segment_of(). HT: 2 * set, plus 1 for refinement
 
   static constexpr u16 kLost = 0xFFFF;

@@ -18,9 +18,9 @@ void list_precincts(
   const Component& component = main.components[res.component];
   u32 shift = tile.components[res.component].coding->levels - res.index;
   shift += res.index ? 1 : 0;
-  u32 major = order == Order::CPRL ? res.component
-      : order == Order::PCRL       ? 0
-                                   : res.index;
+  u32 major = order == Order::CPRL   ? res.component
+              : order == Order::PCRL ? 0
+                                     : res.index;
   for (u32 y = res.precincts.y0; y < res.precincts.y1; ++y) {
     for (u32 x = res.precincts.x0; x < res.precincts.x1; ++x) {
       Entry entry{major, 0, 0, res.precinct(x, y), res.index};

@@ -41,10 +41,10 @@ Tile::Tile(
 
 size_t Tile::bytes() const {
   return sizeof(Tile) + bytes_of(geometry_.components) +
-      bytes_of(geometry_.resolutions) + bytes_of(order_) +
-      bytes_of(precincts_) + bytes_of(blocks_) + bytes_of(nodes_) +
-      bytes_of(contributions_) + bytes_of(packets_) + bytes_of(first_packets_) +
-      packed_.end();
+         bytes_of(geometry_.resolutions) + bytes_of(order_) +
+         bytes_of(precincts_) + bytes_of(blocks_) + bytes_of(nodes_) +
+         bytes_of(contributions_) + bytes_of(packets_) +
+         bytes_of(first_packets_) + packed_.end();
 }
 
 std::optional<Error> Tile::parse(
@@ -133,7 +133,8 @@ bool Tile::try_packet(Reader& reader, u32 index, Extent& body, Limits& limits) {
   return true;
 }
 
-void Tile::read_packet(Reader& reader, u32 index, Extent& body, Limits& limits) {
+void Tile::read_packet(
+    Reader& reader, u32 index, Extent& body, Limits& limits) {
   const Layout& layout = geometry_.layout;
   bool packed = data_.packet_headers.has_value();
   if (layout.sop || !packed) skip_marker(reader, body, SOP, 6);

@@ -62,7 +62,8 @@ class Tile {
   u64 packets_parsed_ = 0;
   std::optional<Error> failure_;
 
-  // With PLT: each packet, by precinct and layer. Its size is 0 if it is absent.
+  // With PLT: each packet, by precinct and layer. Its size is 0 if it is
+  // absent.
   std::vector<Extent> packets_;
   std::vector<u32> first_packets_;
   // Without: what is left to parse.

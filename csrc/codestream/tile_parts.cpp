@@ -105,7 +105,7 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
   for (const Part& part : parts) {
     auto sot = sot_at(reader, part.extent.offset);
     as_promised = sot && sot->tile == tile &&
-        (!sot->size || sot->size == part.extent.size);
+                  (!sot->size || sot->size == part.extent.size);
     if (!sot || (!as_promised && !walked_)) break;
     if (!has_eoc_ && (!sot->parts || sot->parts > parts.size())) {
       data.complete = false;

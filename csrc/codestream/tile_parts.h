@@ -14,7 +14,7 @@ struct TileData {
   Parameters parameters;
   std::vector<Part> parts;
   std::optional<std::vector<u8>> packet_headers; // from PPM or PPT
-  bool complete = true; // as far as TNsot tells
+  bool complete = true;                          // as far as TNsot tells
 };
 
 class TileParts {
@@ -31,7 +31,7 @@ class TileParts {
  private:
   struct Part {
     u32 tile;
-    Extent extent; // from SOT
+    Extent extent;         // from SOT
     Extent packet_headers; // in ppm_
   };
 

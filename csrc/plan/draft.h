@@ -31,7 +31,7 @@ struct Draft {
   const Request& request;
   Limits limits{options.max_samples};
   u32 reduce = 0;
-  std::vector<u32> channels{}; // those of the Rendering that are output
+  std::vector<u32> channels{};   // those of the Rendering that are output
   std::vector<Affine> affines{}; // for each of these, on the way into a View
   Piece piece{};
   std::optional<Error> warning{};

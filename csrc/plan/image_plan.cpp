@@ -84,10 +84,11 @@ class ImagePlanner {
             Fault::Unsupported, "channels has ", channels[i],
             ", but it has only ", all, " channels");
       }
-      out_.type.add(rendering_.channels[channels[i]].result, image_.hints.bytes);
+      out_.type.add(
+          rendering_.channels[channels[i]].result, image_.hints.bytes);
       affines_.push_back(
-          {pick(request_.scale, i, 1), pick(request_.offset, i, 0), request_.low,
-           request_.high});
+          {pick(request_.scale, i, 1), pick(request_.offset, i, 0),
+           request_.low, request_.high});
     }
     draft_.affines = affines_;
     if (options_.size) draft_.affines.assign(channels.size(), kIdentity);
@@ -95,7 +96,8 @@ class ImagePlanner {
         !out_.type.fits(*options_.type)) {
       fail(
           Fault::Unsupported,
-          "dtype cannot hold its stored values; widen it, or give scale or clip");
+          "dtype cannot hold its stored values; widen it, or give scale or "
+          "clip");
     }
     out_.channels = u32(channels.size());
   }
@@ -120,14 +122,14 @@ class ImagePlanner {
     if (reduce > most) fail_as_too_few(most);
     if (request_.reduce || irreducible) return;
     auto [height, width] = *options_.size;
-    while (reduce < most &&
-           ceil_shift(region().height, reduce + 1) >= height &&
+    while (reduce < most && ceil_shift(region().height, reduce + 1) >= height &&
            ceil_shift(region().width, reduce + 1) >= width) {
       ++reduce;
     }
     // The tiles have the last word, but a region may touch none.
     for (u32 c = 0; c < headers_.main.components.size(); ++c) {
-      reduce = min<u32>(reduce, headers_.main.parameters.coding.find(c)->levels);
+      reduce =
+          min<u32>(reduce, headers_.main.parameters.coding.find(c)->levels);
     }
   }
 
@@ -159,8 +161,9 @@ class ImagePlanner {
     Rect full = pixels(), reduced = full.reduced(reduce);
     Region asked = region(), r{0, 0, reduced.height(), reduced.width()};
     if (request_.region) {
-      r = {asked.y >> reduce, asked.x >> reduce, ceil_shift(asked.height, reduce),
-           ceil_shift(asked.width, reduce)};
+      r = {
+          asked.y >> reduce, asked.x >> reduce,
+          ceil_shift(asked.height, reduce), ceil_shift(asked.width, reduce)};
     }
     check_samples(r.height, r.width);
     u32 height = u32(r.height), width = u32(r.width);
@@ -172,7 +175,8 @@ class ImagePlanner {
     }
 
     // Long pieces, since the blocks along each cut are decoded twice.
-    u64 samples = u64(max(height, size[0])) * max(width, size[1]) * out_.channels;
+    u64 samples =
+        u64(max(height, size[0])) * max(width, size[1]) * out_.channels;
     u64 count = samples ? (samples - 1) / options_.piece_samples + 1 : 1;
     u32 step = ceil_div(out_.height, count), top = 0;
     do {
@@ -182,10 +186,18 @@ class ImagePlanner {
       View view = output_view(rows);
       if (options_.size) {
         Resize resize{
-            axis(full.x0 + asked.x, asked.width, reduced.x0 + r.x, width, size[1]),
-            axis(full.y0 + asked.y, asked.height, reduced.y0 + r.y, height, size[0]),
-            out_.channels, view.offset, view.x_stride, view.y_stride,
-            view.channel_stride, affines_};
+            axis(
+                full.x0 + asked.x, asked.width, reduced.x0 + r.x, width,
+                size[1]),
+            axis(
+                full.y0 + asked.y, asked.height, reduced.y0 + r.y, height,
+                size[0]),
+            out_.channels,
+            view.offset,
+            view.x_stride,
+            view.y_stride,
+            view.channel_stride,
+            affines_};
         add_resized(r, std::move(resize), first, rows);
       } else {
         add_region({r.y + first, r.x, rows, r.width}, view);
@@ -199,9 +211,10 @@ class ImagePlanner {
     i64 width = out_.width, channels = out_.channels;
     draft_.piece.elements[size_t(Buffer::Output)] = rows * width * channels;
     View view = options_.planar
-        ? View{Buffer::Output, 0, 1, width, rows * width}
-        : View{Buffer::Output, 0, channels, width * channels, 1};
-    view = view.at(request_.flip_x ? width - 1 : 0, request_.flip_y ? rows - 1 : 0);
+                    ? View{Buffer::Output, 0, 1, width, rows * width}
+                    : View{Buffer::Output, 0, channels, width * channels, 1};
+    view = view.at(
+        request_.flip_x ? width - 1 : 0, request_.flip_y ? rows - 1 : 0);
     if (request_.flip_x) view.x_stride = -view.x_stride;
     if (request_.flip_y) view.y_stride = -view.y_stride;
     return view;
@@ -225,9 +238,14 @@ class ImagePlanner {
   // A region of the reduced image, which may pass its edges.
   void add_region(const Region& r, const View& view) {
     Rect image = pixels().reduced(draft_.reduce);
-    auto column = [&](i64 x) { return u32(std::clamp<i64>(x, 0, image.width())); };
-    auto row = [&](i64 y) { return u32(std::clamp<i64>(y, 0, image.height())); };
-    Rect inside{column(r.x), row(r.y), column(r.x + r.width), row(r.y + r.height)};
+    auto column = [&](i64 x) {
+      return u32(std::clamp<i64>(x, 0, image.width()));
+    };
+    auto row = [&](i64 y) {
+      return u32(std::clamp<i64>(y, 0, image.height()));
+    };
+    Rect inside{
+        column(r.x), row(r.y), column(r.x + r.width), row(r.y + r.height)};
     auto fill = [&](i64 x0, i64 y0, i64 x1, i64 y1) {
       draft_.fill(view.at(x0, y0), u32(x1 - x0), u32(y1 - y0), out_.channels);
     };
@@ -315,10 +333,11 @@ class ImagePlanner {
 
 bool within_limit(u64 height, u64 width, u64 channels, const Options& options) {
   return max(height, width) < (u64(1) << 31) &&
-      height * width <= options.max_samples / channels;
+         height * width <= options.max_samples / channels;
 }
 
-ImagePlan plan_image(Image& image, const Request& request, const Options& options) {
+ImagePlan plan_image(
+    Image& image, const Request& request, const Options& options) {
   ImagePlan out;
   Draft draft{options, request};
   try {

@@ -14,7 +14,8 @@ struct ImagePlan {
   u64 bytes_read = 0;
 };
 
-ImagePlan plan_image(Image& image, const Request& request, const Options& options);
+ImagePlan plan_image(
+    Image& image, const Request& request, const Options& options);
 
 // Whether the shape is within max_samples, and what MLX can index.
 bool within_limit(u64 height, u64 width, u64 channels, const Options& options);

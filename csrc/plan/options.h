@@ -25,10 +25,10 @@ struct Request {
 };
 
 struct Options {
-  std::vector<Request> requests; // one for all, or one an image
-  std::vector<u32> channels; // none: all
+  std::vector<Request> requests;          // one for all, or one an image
+  std::vector<u32> channels;              // none: all
   std::optional<std::array<u32, 2>> size; // height, width
-  bool clipped = false, scaled = false; // whether any request is
+  bool clipped = false, scaled = false;   // whether any request is
   std::optional<Type> type;
   double fill = 0;
   bool planar = false; // NCHW

@@ -188,7 +188,7 @@ struct Plan {
   std::vector<Group> groups;
   std::vector<Piece> pieces; // by group, then slot, then from the top down
   std::vector<std::optional<Error>> errors, warnings; // by image
-  u64 parses = 0; // images for which any packet had to be parsed
+  u64 parses = 0;     // images for which any packet had to be parsed
   u64 bytes_read = 0; // from files
 
   Format format_of(Buffer buffer) const {

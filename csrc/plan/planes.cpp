@@ -12,7 +12,7 @@ struct Need {
   const Resolution* resolution;
   u32 plane, orientation;
   Rect blocks; // their absolute indices
-  u32 planes; // Mb, with the ROI shift
+  u32 planes;  // Mb, with the ROI shift
 
   Rect precincts() const {
     const Resolution& r = *resolution;
@@ -27,14 +27,16 @@ float gain(bool high, u32 length) {
 }
 float gain(u32 orientation, const Rect& area) {
   return gain(orientation & 1, area.width()) *
-      gain(orientation & 2, area.height());
+         gain(orientation & 2, area.height());
 }
 
 Rect widened(Rect r, u32 margin, const Rect& bounds) {
   if (r.empty()) return {};
   return {
-      r.x0 - min(margin, r.x0 - bounds.x0), r.y0 - min(margin, r.y0 - bounds.y0),
-      r.x1 + min(margin, bounds.x1 - r.x1), r.y1 + min(margin, bounds.y1 - r.y1)};
+      r.x0 - min(margin, r.x0 - bounds.x0),
+      r.y0 - min(margin, r.y0 - bounds.y0),
+      r.x1 + min(margin, bounds.x1 - r.x1),
+      r.y1 + min(margin, bounds.y1 - r.y1)};
 }
 
 // Beyond these, 32-bit integers overflow and floats lose whole units.
@@ -69,12 +71,14 @@ class PlaneBuilder {
           window, coding.reversible ? 2 : 4, geometry.resolution(c, r).rect);
       window = areas[r].band(0);
     }
-    add_band(geometry.resolution(c, 0), 0, window, levels ? gain(0, areas[1]) : 1);
+    add_band(
+        geometry.resolution(c, 0), 0, window, levels ? gain(0, areas[1]) : 1);
     add_precincts(1);
     for (u32 r = 1; r <= levels; ++r) {
       piece_.levels.push_back({areas[r], gain(0, areas[r])});
       for (u32 o = 1; o < 4; ++o) {
-        add_band(geometry.resolution(c, r), o, areas[r].band(o), gain(o, areas[r]));
+        add_band(
+            geometry.resolution(c, r), o, areas[r].band(o), gain(o, areas[r]));
       }
       add_precincts(3);
     }
@@ -97,7 +101,8 @@ class PlaneBuilder {
   }
 
  private:
-  void add_band(const Resolution& res, u32 orientation, Rect window, float gain) {
+  void add_band(
+      const Resolution& res, u32 orientation, Rect window, float gain) {
     const TileComponent& component = tile_.geometry().components[res.component];
     const Quantisation& q = *component.quantisation;
     u32 above = res.index ? res.index - 1u : 0;
@@ -107,7 +112,7 @@ class PlaneBuilder {
     i32 range = piece_.planes.back().depth + i32(popcount32(orientation));
     // Coefficients count half steps.
     float step = float(2048 + (q.steps[index] & 2047)) *
-        float_of(u32(127 + range - exponent - 12) << 23);
+                 float_of(u32(127 + range - exponent - 12) << 23);
     u32 planes = u32(max(q.guard_bits + exponent - 1, 0)) + component.roi;
     Rect blocks = window.cells(res.block_x, res.block_y);
     Rect area = blocks.covered(res.block_x, res.block_y, res.band(orientation));
@@ -142,10 +147,12 @@ class PlaneBuilder {
         Rect own = res.blocks(need.orientation, px, py), r = own & need.blocks;
         for (u32 y = r.y0; y < r.y1; ++y) {
           for (u32 x = r.x0; x < r.x1; ++x) {
-            const CodedBlock& from = coded[(y - own.y0) * own.width() + x - own.x0];
+            const CodedBlock& from =
+                coded[(y - own.y0) * own.width() + x - own.x0];
             if (!has(from.first)) continue;
             if (!band.columns) lay_out(need, band);
-            u32 place = (y - need.blocks.y0) * band.columns + x - need.blocks.x0;
+            u32 place =
+                (y - need.blocks.y0) * band.columns + x - need.blocks.x0;
             add_passes(from, need, piece_.blocks[band.first_block + place]);
           }
         }
@@ -167,8 +174,8 @@ class PlaneBuilder {
     block.reversible = component.coding->reversible;
     for (u32 y = need.blocks.y0; y < need.blocks.y1; ++y) {
       for (u32 x = need.blocks.x0; x < need.blocks.x1; ++x) {
-        Rect r =
-            Rect{x, y, x + 1, y + 1}.covered(res.block_x, res.block_y, band.area);
+        Rect r = Rect{x, y, x + 1, y + 1}.covered(
+            res.block_x, res.block_y, band.area);
         block.x = r.x0, block.y = r.y0;
         block.width = u16(r.width()), block.height = u16(r.height());
         piece_.blocks.push_back(block);
@@ -178,7 +185,7 @@ class PlaneBuilder {
 
   bool has(u32 contribution) const {
     return contribution != kNone &&
-        tile_.contribution(contribution).layer < draft_.request.layers;
+           tile_.contribution(contribution).layer < draft_.request.layers;
   }
 
   void add_passes(const CodedBlock& coded, const Need& need, Block& block) {

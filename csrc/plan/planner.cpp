@@ -19,12 +19,14 @@ std::pair<double, double> range_of(u32 type) {
                   : std::pair(0., count - 1);
 }
 
-Format choose_format(std::span<const ImagePlan> images, const Options& options) {
+Format choose_format(
+    std::span<const ImagePlan> images, const Options& options) {
   IntegerType stored;
   for (const ImagePlan& image : images) stored.add(image.type);
   Type type = options.type.value_or(options.scaled ? F32 : stored.type());
   double fill = options.fill;
-  if (is_float(type)) return {type, true, float(fill), encode(float(fill), type)};
+  if (is_float(type))
+    return {type, true, float(fill), encode(float(fill), type)};
   auto [low, high] = range_of(type);
   if (!(fill >= low && fill <= high && fill == std::floor(fill))) {
     // With no image to give a type, their errors are the better message.
@@ -66,7 +68,8 @@ std::optional<Group> shape_without_images(const Options& options) {
     if (!r.region) return {};
     u32 reduce = min(*r.reduce, 32u);
     std::array own{
-        ceil_shift(r.region->height, reduce), ceil_shift(r.region->width, reduce)};
+        ceil_shift(r.region->height, reduce),
+        ceil_shift(r.region->width, reduce)};
     if (size.value_or(own) != own) return {};
     size = own;
   }
@@ -86,7 +89,8 @@ std::vector<Group> make_groups(
     if (image.error) continue;
     auto [entry, is_new] = known.try_emplace(
         {image.height, image.width, image.channels}, groups.size());
-    if (is_new) groups.push_back({image.height, image.width, image.channels, {}});
+    if (is_new)
+      groups.push_back({image.height, image.width, image.channels, {}});
     groups[entry->second].images.push_back(i);
   }
   if (groups.empty()) {

@@ -23,7 +23,8 @@ std::vector<Boxes::Mapping> palette_mappings(const Headers& headers) {
   }
   if (std::ranges::count(used, false) == 0) return boxes.mappings;
   std::vector<Boxes::Mapping> all;
-  for (u32 column = 0; column < used.size(); ++column) all.push_back({0, column});
+  for (u32 column = 0; column < used.size(); ++column)
+    all.push_back({0, column});
   return all;
 }
 
@@ -49,8 +50,8 @@ void reorder(std::vector<Channel>& channels, const Boxes& boxes) {
 bool looks_like_ycbcr(const Headers& headers) {
   const auto& c = headers.main.components;
   return headers.boxes.raw && c.size() == 3 && c[1].dx == c[2].dx &&
-      c[1].dy == c[2].dy && c[1].dx >= c[0].dx && c[1].dy >= c[0].dy &&
-      c[1].dx * c[1].dy > c[0].dx * c[0].dy;
+         c[1].dy == c[2].dy && c[1].dx >= c[0].dx && c[1].dy >= c[0].dy &&
+         c[1].dx * c[1].dy > c[0].dx * c[0].dy;
 }
 
 // Adds a tile with these parameters of its own.
@@ -77,7 +78,9 @@ Rendering::Rendering(
     Precision coded = column ? boxes.palette.columns[*column]
                              : components[component].precision;
     channels.push_back(
-        {component, column, coded,
+        {component,
+         column,
+         coded,
          {coded.depth, is_signed.value_or(coded.is_signed)}});
   };
   channels.reserve(components.size());

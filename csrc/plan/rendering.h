@@ -9,7 +9,7 @@ namespace j2k {
 struct Channel {
   u32 component;
   std::optional<u32> column; // of the palette
-  Precision coded, result; // they differ where the sign is reinterpreted
+  Precision coded, result;   // they differ where the sign is reinterpreted
 
   Range range() const {
     i32 mid = coded.mid();
@@ -27,9 +27,9 @@ struct Rendering {
   const char* irreducible() const;
 
   std::vector<Channel> channels;
-  bool ycbcr = false; // the first three channels are to be converted
+  bool ycbcr = false;     // the first three channels are to be converted
   u32 dx = 255, dy = 255; // the pixel grid is the finest component's
-  Rect pixels; // absolute, at full resolution
+  Rect pixels;            // absolute, at full resolution
 };
 
 // The narrowest integer type for all that is added.

@@ -57,7 +57,7 @@ class StoreBuilder {
         access_(access),
         main_(access.headers().main) {}
 
-  std::vector<Sink> sinks; // by component
+  std::vector<Sink> sinks;          // by component
   std::vector<u32> present, absent; // tiles
 
   // The component's samples in an area of the canvas.
@@ -70,14 +70,16 @@ class StoreBuilder {
   void cover(const Rect& window, u32 dx, u32 dy) {
     if (window.empty()) return;
     auto column = [&](u64 x) {
-      return u32(((x * dx << draft_.reduce) - main_.tile_x0) / main_.tile_width);
+      return u32(
+          ((x * dx << draft_.reduce) - main_.tile_x0) / main_.tile_width);
     };
     auto row = [&](u64 y) {
-      return u32(((y * dy << draft_.reduce) - main_.tile_y0) / main_.tile_height);
+      return u32(
+          ((y * dy << draft_.reduce) - main_.tile_y0) / main_.tile_height);
     };
     tiles_ = tiles_ | Rect{
-        column(window.x0), row(window.y0), column(window.x1 - 1) + 1,
-        row(window.y1 - 1) + 1};
+                          column(window.x0), row(window.y0),
+                          column(window.x1 - 1) + 1, row(window.y1 - 1) + 1};
   }
 
   // Fills the sinks, and unlocks the codestream.
@@ -154,7 +156,7 @@ class StoreBuilder {
     for (u32 c = 0, count; c < sinks.size(); c += count) {
       bool mct = c == 0 && geometry.layout.mct;
       bool three = alike(geometry, c) && sinks[c].wanted &&
-          sinks[c + 1].wanted && sinks[c + 2].wanted;
+                   sinks[c + 1].wanted && sinks[c + 2].wanted;
       count = mct || three ? 3 : 1;
       auto group = std::span(sinks).subspan(c, count);
       auto lead = std::ranges::find_if(group, &Sink::wanted);
@@ -162,14 +164,19 @@ class StoreBuilder {
       Rect window = lead->window & samples(c, geometry.rect);
       if (window.empty()) continue;
       Store store{
-          u32(draft_.piece.planes.size() + windows.size()), count, mct, window,
+          u32(draft_.piece.planes.size() + windows.size()),
+          count,
+          mct,
+          window,
           {lead->view.buffer, lead->view.x_stride, lead->view.y_stride, {}}};
       for (u32 i = 0; i < count; ++i) {
         const Sink& sink = group[i];
         windows.emplace_back(c + i, window);
-        store.target.channels[i] = sink.wanted
-            ? Target::Channel{true, corner(sink, window).offset, sink.range, sink.affine}
-            : Target::Channel{false, 0, lead->range, kIdentity};
+        store.target.channels[i] =
+            sink.wanted
+                ? Target::
+                      Channel{true, corner(sink, window).offset, sink.range, sink.affine}
+                : Target::Channel{false, 0, lead->range, kIdentity};
       }
       draft_.piece.stores.push_back(store);
     }
@@ -191,7 +198,7 @@ struct Placement {
 
   Rect pixels(u32 tile, u32 reduce) const {
     return window &
-        main.tile(tile).sampled(rendering.dx, rendering.dy).reduced(reduce);
+           main.tile(tile).sampled(rendering.dx, rendering.dy).reduced(reduce);
   }
   View corner(const Rect& part) const {
     return view.at(part.x0 - window.x0, part.y0 - window.y0);
@@ -279,7 +286,8 @@ class RenderBuilder {
         keep(wanted[i], i), ++i;
         continue;
       }
-      bool three = i + 2 < wanted.size() && !converted(i + 1) && !converted(i + 2);
+      bool three =
+          i + 2 < wanted.size() && !converted(i + 1) && !converted(i + 2);
       start(three ? 3 : 1, false);
       for (u32 c = 0; c < renders.back().channels; ++c, ++i) {
         renders.back().inputs[c] = input(wanted[i]);
@@ -300,10 +308,14 @@ class RenderBuilder {
         fail(Fault::Unsupported, "component ", channel.component, " is empty");
       }
       auto column = [&](u64 x) {
-        return u32(std::clamp<u64>(x * rendering_.dx / component.dx, all.x0, all.x1 - 1));
+        return u32(
+            std::clamp<u64>(
+                x * rendering_.dx / component.dx, all.x0, all.x1 - 1));
       };
       auto row = [&](u64 y) {
-        return u32(std::clamp<u64>(y * rendering_.dy / component.dy, all.y0, all.y1 - 1));
+        return u32(
+            std::clamp<u64>(
+                y * rendering_.dy / component.dy, all.y0, all.y1 - 1));
       };
       sink.wanted = true;
       sink.window = {
@@ -315,8 +327,14 @@ class RenderBuilder {
     u32 x = std::gcd<u32, u32>(rendering_.dx, component.dx);
     u32 y = std::gcd<u32, u32>(rendering_.dy, component.dy);
     Render::Input in{
-        sink.view.offset, sink.window, u8(rendering_.dx / x), u8(component.dx / x),
-        u8(rendering_.dy / y), u8(component.dy / y), 0, 0,
+        sink.view.offset,
+        sink.window,
+        u8(rendering_.dx / x),
+        u8(component.dx / x),
+        u8(rendering_.dy / y),
+        u8(component.dy / y),
+        0,
+        0,
         component.precision.is_signed ? 0 : mid};
     if (channel.column) {
       const Palette& palette = headers_.boxes.palette;
@@ -348,7 +366,8 @@ void Draft::fill(const View& view, u32 width, u32 height, size_t count) {
   // The same elements, from the lowest up.
   i64 x_stride = std::abs(view.x_stride), pitch = std::abs(view.y_stride);
   i64 offset = view.at(view.x_stride < 0 ? width - 1 : 0,
-                       view.y_stride < 0 ? height - 1 : 0).offset;
+                       view.y_stride < 0 ? height - 1 : 0)
+                   .offset;
   bool interleaved = x_stride > 1;
   for (size_t c = 0; c < (interleaved ? 1 : count); ++c) {
     piece.fills.push_back(

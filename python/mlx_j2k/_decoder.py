@@ -233,8 +233,12 @@ class Decoder:
         if self._requested != "auto":
             return self._requested
         backend = _devices.gpu_backend()
-        on_gpu = backend and _devices.device_of(stream).type == _devices.gpu_device().type
-        return backend if backend and on_gpu and _self_check.may_work(backend) else "cpu"
+        on_gpu = (
+            backend and _devices.device_of(stream).type == _devices.gpu_device().type
+        )
+        return (
+            backend if backend and on_gpu and _self_check.may_work(backend) else "cpu"
+        )
 
     def _route(self, stream: Stream) -> tuple[str, Stream]:
         """The back end for a stream, and the stream to run it on."""
@@ -299,7 +303,9 @@ class Decoder:
         resources = self._resources
         keep = keep or batch.has_images
         causes = dict.fromkeys(corrupt or (), _CORRUPT_BLOCK)
-        plan = _core.plan(batch, options.native, resources.pool, *settings, keep, causes)
+        plan = _core.plan(
+            batch, options.native, resources.pool, *settings, keep, causes
+        )
         resources.count(parses=plan.parses, bytes_read=plan.bytes_read)
         if keep:
             resources.keep_parses(batch)
@@ -308,7 +314,9 @@ class Decoder:
     def _replan(
         self, old: Prepared, settings: Settings, corrupt: list[int] | None = None
     ) -> Prepared:
-        return self._plan(old._batch, old._checked, old._options, settings, True, corrupt)
+        return self._plan(
+            old._batch, old._checked, old._options, settings, True, corrupt
+        )
 
     def _array(self, prepared: Prepared) -> mx.array:
         result = self._start(prepared, background=False).wait()
