@@ -66,7 +66,8 @@ std::optional<Error> Tile::parse(
     }
     whole &= precinct.parsed >= (data_.complete ? count : layers);
   }
-  if (whole) return {};
+  // Encoders may leave a tile's last packets out, if all else says so.
+  if (whole || (data_.closed && !failure_)) return {};
   Error error = failure_.value_or(Error{shortage_, "packets are missing"});
   return Error{error.fault, text("in tile ", index_, ", ", error.cause)};
 }

@@ -107,6 +107,10 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
     as_promised = sot && sot->tile == tile &&
                   (!sot->size || sot->size == part.extent.size);
     if (!sot || (!as_promised && !walked_)) break;
+    if (!has_eoc_ || broken_ || sot->parts > parts.size() ||
+        sot->size > part.extent.size) {
+      data.closed = false;
+    }
     if (!has_eoc_ && (!sot->parts || sot->parts > parts.size())) {
       data.complete = false;
     }
@@ -114,7 +118,7 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
     if (!body.size) continue;
     Numbered numbered;
     if (!read_tile_part_header(reader, main, body, data.parameters, numbered)) {
-      data.complete = false;
+      data.complete = data.closed = false;
       break;
     }
     data.parts.push_back({body, std::move(numbered.lengths)});

@@ -14,7 +14,8 @@ struct TileData {
   Parameters parameters;
   std::vector<Part> parts;
   std::optional<std::vector<u8>> packet_headers; // from PPM or PPT
-  bool complete = true;                          // as far as TNsot tells
+  bool complete = true; // no part can have been cut off with the file's end
+  bool closed = true;   // every length, every count and EOC agree with the data
 };
 
 class TileParts {

@@ -49,9 +49,11 @@ void reorder(std::vector<Channel>& channels, const Boxes& boxes) {
 // Nothing but YCbCr has its second and third components alone sub-sampled.
 bool looks_like_ycbcr(const Headers& headers) {
   const auto& c = headers.main.components;
-  return headers.boxes.raw && c.size() == 3 && c[1].dx == c[2].dx &&
-         c[1].dy == c[2].dy && c[1].dx >= c[0].dx && c[1].dy >= c[0].dy &&
-         c[1].dx * c[1].dy > c[0].dx * c[0].dy;
+  auto coarser = [&](const Component& chroma) {
+    return chroma.dx >= c[0].dx && chroma.dy >= c[0].dy &&
+           chroma.dx * chroma.dy > c[0].dx * c[0].dy;
+  };
+  return headers.boxes.raw && c.size() == 3 && coarser(c[1]) && coarser(c[2]);
 }
 
 // Adds a tile with these parameters of its own.
