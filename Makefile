@@ -35,7 +35,7 @@ demo: .venv/.package
 	$(BIN)/python examples/contact_sheet.py
 
 test: .venv/.package build/samples
-	$(BIN)/ctest --test-dir build/package/tests/native --output-on-failure -j $(JOBS)
+	$(BIN)/ctest --test-dir build/package/tests/native --output-on-failure --no-tests=error -j $(JOBS)
 	$(BIN)/python -m pytest $(ARGS)
 
 test-all: FUZZ_SECONDS = 600
@@ -65,7 +65,7 @@ neon-check: .venv/.build build/samples
 	$(BIN)/cmake -S . -B build/neon -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/$(BIN)/ninja" \
 	  --toolchain tests/native/aarch64.cmake -DJ2K_PYTHON=OFF -DJ2K_TESTS=ON -DJ2K_WERROR=ON
 	$(BIN)/cmake --build build/neon -j $(JOBS)
-	$(BIN)/ctest --test-dir build/neon/tests/native --output-on-failure -j $(JOBS)
+	$(BIN)/ctest --test-dir build/neon/tests/native --output-on-failure --no-tests=error -j $(JOBS)
 
 FUZZ_SECONDS = 30
 sanitizer-check: .venv/.package
