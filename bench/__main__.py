@@ -70,7 +70,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         nargs="+",
         type=positive,
         default=sorted({1, CORES}),
-        help="default: 1 and all cores",
+        help="default: 1 and all cores; most sections take only the largest",
     )
     add(
         "--peers",

@@ -67,12 +67,10 @@ def corpus(session: Session) -> Iterator[Row]:
     ][: session.limit]
     # Longest first is the best order for the peer's thread pool.
     cases.sort(key=lambda case: -len(case["bytes"]))
-    for threads in session.threads:
-        yield {"files": "all"} | _time(session, folder, cases, threads)
-    if "imagecodecs" not in session.peers:
-        return
-    cases = [case for case in cases if _peer_passes(folder, case)]
-    for threads in session.threads:
+    threads = session.most_threads
+    yield {"files": "all"} | _time(session, folder, cases, threads)
+    if "imagecodecs" in session.peers:
+        cases = [case for case in cases if _peer_passes(folder, case)]
         row = {"files": "those that imagecodecs gets right"}
         row |= _time(session, folder, cases, threads)
         with ThreadPoolExecutor(threads) as pool:
