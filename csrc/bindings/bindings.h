@@ -16,6 +16,30 @@ using namespace nb::literals;
 
 namespace j2k {
 
+// Releases the GIL for a scope. Before 3.14, Python ends a daemon thread that
+// wants it back during exit by unwinding its stack, which aborts the process
+// from a destructor. Such a thread is parked instead, as later versions do.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() { restore(); }
+
+ private:
+  [[gnu::noinline]] void restore() {
+    struct Park {
+      bool unwinding = true;
+      ~Park() {
+        while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+      }
+    } park;
+    PyEval_RestoreThread(state_);
+    park.unwinding = false;
+  }
+
+  PyThreadState* state_;
+};
+
 struct PyImage {
   std::shared_ptr<Image> image;
   nb::object owner;

@@ -71,7 +71,7 @@ PyImage make_mosaic(
 nb::dict description_of(const PyImage& self) {
   Description d;
   {
-    nb::gil_scoped_release release;
+    WithoutGil release;
     d = describe(*self.image);
   }
   nb::dict out;
@@ -90,7 +90,7 @@ nb::dict description_of(const PyImage& self) {
 // Height, width, type, and the sub-sampling of rows and columns against the
 // finest component.
 auto components_of(const PyImage& self, u32 reduce) {
-  nb::gil_scoped_release release;
+  WithoutGil release;
   Codestream::Access access(self.image->first());
   Rendering rendering(access.headers(), {}, Color::Raw);
   std::vector<std::array<u32, 5>> out;

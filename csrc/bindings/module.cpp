@@ -26,7 +26,7 @@ std::vector<u32> decode_cpu(
     buffers.emplace_back(arrays[data.size()]);
     data.push_back(buffers.back().data(elements * size_of(plan.format.type)));
   }
-  nb::gil_scoped_release release;
+  WithoutGil release;
   return cpu::decode(plan, data, pool, simd_level);
 }
 

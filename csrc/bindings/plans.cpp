@@ -70,7 +70,7 @@ PyPlan plan_batch(
   }
   Plan plan;
   {
-    nb::gil_scoped_release release;
+    WithoutGil release;
     plan = make_plan(images, options, pool);
   }
   return {std::move(plan), std::move(batch)};
@@ -121,7 +121,7 @@ void bind_plans(nb::module_& m) {
       "plan", plan_batch, "batch"_a, "options"_a, "pool"_a, "strict"_a,
       "max_samples"_a, "piece_samples"_a, "keep_parses"_a, "corrupt"_a);
 
-  using Release = nb::call_guard<nb::gil_scoped_release>;
+  using Release = nb::call_guard<WithoutGil>;
   nb::class_<ParseCache>(m, "ParseCache")
       .def(nb::init<>())
       .def(
