@@ -11,6 +11,12 @@ bool skip_marker(Reader& reader, Extent& rest, Marker marker, u32 size) {
   return true;
 }
 
+// No packet ends in FF, or has FF91 in it.
+bool is_cut_sop(Reader& reader, Extent rest) {
+  if (rest.size == 1) return number_at(reader, rest.offset, 1) == 0xFF;
+  return rest.size && rest.size < 6 && number_at(reader, rest.offset, 2) == SOP;
+}
+
 template <class T>
 size_t bytes_of(const std::vector<T>& v) {
   return v.capacity() * sizeof(T);
@@ -138,11 +144,14 @@ void Tile::read_packet(
     Reader& reader, u32 index, Extent& body, Limits& limits) {
   const Layout& layout = geometry_.layout;
   bool packed = data_.packet_headers.has_value();
-  if (layout.sop || !packed) skip_marker(reader, body, SOP, 6);
 
   // Data that stops short of the end of the file was not cut off with it.
   bool at_end = body.end() + 2 >= reader.size() || !data_.complete;
   Fault overrun = at_end ? shortage_ : Fault::Corrupt;
+  if (layout.sop && is_cut_sop(reader, body)) {
+    fail(overrun, "the data ends inside a packet");
+  }
+  if (layout.sop || !packed) skip_marker(reader, body, SOP, 6);
   size_t first = contributions_.size();
   auto header = [&](Reader& from, Extent& rest) {
     HeaderBits bits(from, rest, overrun);
