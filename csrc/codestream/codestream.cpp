@@ -23,9 +23,13 @@ TileData Codestream::Access::tile_data(u32 index) {
 
 Tile* Codestream::Access::tile(u32 index, Limits& limits) {
   auto found = owner_.tiles_.find(index);
-  if (found != owner_.tiles_.end()) return &found->second;
+  if (found != owner_.tiles_.end()) {
+    limits.allow_for(found->second.data_bytes());
+    return &found->second;
+  }
   TileData data = tile_data(index);
   if (data.parts.empty()) return nullptr;
+  limits.allow_for(data.bytes());
   auto made = owner_.tiles_.try_emplace(
       index, headers().main, index, std::move(data), shortage(), limits);
   return &made.first->second;

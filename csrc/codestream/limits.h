@@ -22,6 +22,8 @@ class Limits {
       used_ += count;
     }
 
+    void raise(u64 count) { limit_ = min(limit_ + count, u64(1) << 30); }
+
    private:
     u64 limit_, used_ = 0;
     const char* what_;
@@ -31,6 +33,15 @@ class Limits {
   explicit Limits(u64 max_samples)
       : scale_(std::clamp<u64>(max_samples, u64(1) << 30, u64(1) << 39)) {}
 
+  // Real structure takes bytes to code, so a tile's data earns it some more.
+  void allow_for(u64 bytes) {
+    for (Counter* counter :
+         {&parsed_blocks, &planned_blocks, &packets, &precincts,
+          &resolutions}) {
+      counter->raise(bytes / 16);
+    }
+  }
+
  private:
   u64 scale_;
 
@@ -39,7 +50,7 @@ class Limits {
   Counter planned_blocks{scale_ >> 9, "code-blocks"};
   Counter packets{scale_ >> 9, "packets"};
   Counter precincts{scale_ >> 10, "precincts"};
-  Counter resolutions{scale_ >> 10, "resolutions in all its tiles"};
+  Counter resolutions{scale_ >> 12, "resolutions in all its tiles"};
 };
 
 } // namespace j2k

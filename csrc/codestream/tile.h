@@ -33,6 +33,7 @@ class Tile {
   }
 
   u64 packets_parsed() const { return packets_parsed_; }
+  u64 data_bytes() const { return data_.bytes(); }
   size_t bytes() const;
 
  private:

@@ -16,6 +16,12 @@ struct TileData {
   std::optional<std::vector<u8>> packet_headers; // from PPM or PPT
   bool complete = true; // no part can have been cut off with the file's end
   bool closed = true;   // every length, every count and EOC agree with the data
+
+  u64 bytes() const {
+    u64 sum = 0;
+    for (const Part& part : parts) sum += part.body.size;
+    return sum;
+  }
 };
 
 class TileParts {
