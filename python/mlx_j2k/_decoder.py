@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import mlx.core as mx
 
-from . import _core, _cpu, _devices, _gpu, _options, _self_check, _transfer
+from . import _core, _cpu, _devices, _gpu, _image, _options, _self_check, _transfer
 from ._devices import Stream, StreamLike
 from ._errors import BackendUnavailableError, LimitError, first_of
 from ._image import Image, Source, is_source
@@ -160,6 +160,10 @@ class Decoder:
             planes.append(plane.astype(DTYPES[kind]))
         mx.eval(planes)
         return planes
+
+    def open(self, source: Source) -> Image:
+        """Reads a source's headers. The `Image` works with any `Decoder`."""
+        return _image.open(source)
 
     def prepare(self, batch: Batch, **options: Any) -> Prepared:
         """Reads, parses and plans a batch, in any thread, to be decoded later."""

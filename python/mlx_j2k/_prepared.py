@@ -89,6 +89,11 @@ def gather(batch: Any) -> _core.Batch:
         items = batch
     elif is_source(batch):
         items = [batch]
+    elif getattr(batch, "ndim", 0) == 2:
+        # Padded files, or else a mistake, which the rows' errors then point to.
+        items = [_convert(row, i) for i, row in enumerate(batch)]
+        for i, item in enumerate(items):
+            item._recipe = item._recipe._replace(name=f"row {i} of a 2-D buffer")
     elif isinstance(batch, Iterable) and not isinstance(batch, Mapping | Set):
         items = list(batch)
     else:
