@@ -83,7 +83,7 @@ class Written:
         self.layers = max(tile.layers for tile in tiles)
         self.reversible = all(coding.reversible for coding in codings)
         self.mct = tiles[0].mct
-        self.indexed = self.boxes.palette is not None
+        self.levels *= self.boxes.palette is None  # indices cannot be reduced
         steps = [c.sampling for c in spec.components]
         chroma = len(steps) == 3 and steps[0] == (1, 1) and (1, 1) not in steps[1:]
         self.ycbcr = not self.mct and (boxes.colour == SYCC if boxes else chroma)

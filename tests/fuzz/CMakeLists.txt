@@ -1,0 +1,15 @@
+# Built by the scripts beside this file, which choose the sanitizers.
+cmake_minimum_required(VERSION 3.25)
+project(mlx_j2k_fuzz LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(J2K_PYTHON OFF CACHE BOOL "")
+add_subdirectory(../.. j2k EXCLUDE_FROM_ALL)
+
+add_executable(fuzz fuzz.cpp)
+target_link_libraries(fuzz PRIVATE j2k)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+
+add_executable(races races.cpp)
+target_link_libraries(races PRIVATE j2k)

@@ -1,0 +1,99 @@
+// A libFuzzer target. The input's first bytes choose the options, and zeros
+// choose the defaults. The rest is the file.
+
+#include "common.h"
+#include "plan/rendering.h"
+
+using namespace j2k;
+
+namespace {
+
+class Choices {
+ public:
+  explicit Choices(const u8* bytes) : bytes_(bytes) {}
+
+  u32 below(u32 limit) { return bytes_[next_++ % kOptionBytes] % limit; }
+  bool rarely() { return below(4) == 3; }
+  i64 position() { return rarely() ? i64(below(256)) << 24 : below(64) - 8ll; }
+
+  // Within what the Python layer lets through.
+  Options options(const Image& image) {
+    Options options;
+    Request& request = options.requests.emplace_back();
+    options.max_samples = 1 << 15;
+    options.strict = !below(2);
+    request.reduce = rarely() ? below(34) / (1 + below(16)) : 0;
+    if (rarely()) request.layers = 1 + below(4);
+    options.components = below(16) == 15 && !image.mosaic;
+    if (options.components) return options;
+
+    if (below(2)) {
+      request.region = {position(), position(), 1 + below(40), 1 + below(200)};
+    }
+    request.color = Color(below(3));
+    if (below(8) == 7) request.is_signed = below(2);
+    request.flip_y = rarely(), request.flip_x = rarely();
+    for (u32 n = rarely() ? below(6) : 0; n; --n) {
+      options.channels.push_back(below(4));
+    }
+    if (rarely()) {
+      options.size = {1 + below(40), 1 + below(40)};
+      if (below(2)) request.reduce.reset();
+    }
+    options.scaled = rarely(), options.clipped = rarely();
+    if (options.scaled) request.scale = {std::ldexp(-1.f, below(64) - 16)};
+    if (options.clipped) request.low = -3, request.high = float(below(256));
+    if (below(2)) options.type = Type(below(F32 + 1));
+    options.planar = rarely();
+    return options;
+  }
+
+  std::shared_ptr<Image> image(std::span<const u8> file) {
+    Source source{file, {}, {}};
+    u64 cut = file.size() * below(256) / 256;
+    std::vector<Extent> parts{{0, cut}, {cut, file.size() - cut}};
+    if (below(8) == 7) { // two by two cells, of which the second is missing
+      u32 height = 1 + below(24), width = 1 + below(24);
+      parts.insert(parts.end(), 2, {0, file.size()});
+      Mosaic mosaic{height + 1, 2 * width, height,         width,
+                    source,     parts,     {0, 2, 2, 3, 4}};
+      return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
+    }
+    // In parts, it is read through a window, as a file is.
+    if (below(2)) source.extents = parts;
+    return std::make_shared<Image>(std::move(source), Hints{});
+  }
+
+ private:
+  const u8* bytes_;
+  size_t next_ = 0;
+};
+
+} // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
+  static ThreadPool pool(1);
+  static const std::vector<std::string> levels = cpu::simd_levels();
+  if (size < kOptionBytes) return -1;
+  Choices choices(data);
+  std::shared_ptr<Image> image =
+      choices.image({data + kOptionBytes, size - kOptionBytes});
+  const std::string& level =
+      levels[levels.size() - 1 - choices.below(u32(levels.size()))];
+  try {
+    describe(*image);
+  } catch (const Error&) {
+  }
+
+  // An earlier plan leaves some of the packets parsed. It is cut as for a GPU.
+  if (choices.rarely()) {
+    Options options = choices.options(*image);
+    options.piece_samples = 256 + 16 * choices.below(256);
+    make_plan({&image, 1}, options, pool);
+  }
+  Plan plan = make_plan({&image, 1}, choices.options(*image), pool);
+  require(
+      run_plan(plan, pool, level, 0) == run_plan(plan, pool, level, 0xFF),
+      "an output that does not depend on what its memory held");
+  return 0;
+}
