@@ -82,6 +82,7 @@ nb::dict description_of(const PyImage& self) {
   out["levels"] = d.levels;
   out["layers"] = d.layers;
   out["is_ht"] = d.is_ht;
+  out["mct"] = d.mct;
   out["icc"] = nb::none();
   if (!d.icc.empty()) out["icc"] = nb::bytes(d.icc.data(), d.icc.size());
   return out;

@@ -33,7 +33,7 @@ void make_options(
   Options& o = *new (self) Options;
   o.requests.resize(1);
   set_rows(o, region, [](Request& r, auto v) {
-    r.region = Region{v[0], v[1], v[2], v[3]};
+    if (v[2]) r.region = Region{v[0], v[1], v[2], v[3]};
   });
   set_rows(o, reduce, [](Request& r, auto v) {
     r.reduce = v[0] < 0 ? std::nullopt : std::optional(u32(v[0]));

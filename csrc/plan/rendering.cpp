@@ -152,6 +152,7 @@ Description describe(const Image& image) {
     d.precision = max<u32>(d.precision, channel.result.depth);
   }
   d.type = type.type();
+  d.mct = main.parameters.layout->mct;
   d.icc.resize(headers.boxes.icc.size);
   access.reader().read(headers.boxes.icc, d.icc.data());
 

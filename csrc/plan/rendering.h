@@ -50,7 +50,7 @@ struct Description {
   u32 height, width, channels, precision, levels, layers;
   u32 tile_height, tile_width;
   Type type;
-  bool is_ht = false;
+  bool is_ht = false, mct = false;
   std::vector<u8> icc;
 };
 

@@ -24,6 +24,7 @@ class _Description(TypedDict):
     levels: int
     layers: int
     is_ht: bool
+    mct: bool
     icc: bytes | None
 
 class Image:

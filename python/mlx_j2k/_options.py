@@ -79,10 +79,18 @@ def _whole(value: object, least: int, most: int) -> int | None:
 
 
 def _region(value: Any, count: int) -> _Table:
+    whole = []
+    if isinstance(value, list | tuple) and len(value) == count:
+        whole = [i for i, row in enumerate(value) if row is None]
+        value = (
+            [(0, 0, 1, 1) if row is None else row for row in value] if whole else value
+        )
     rows = _rows("region", value, count, 4, "integers (y, x, h, w)", "iu")
     if (rows[:, 2:] < 1).any() or rows.max() >= 2**32 or rows.min() <= -(2**32):
         raise _wrong("region", "of positive size, and within 32 bits", value)
-    return np.ascontiguousarray(rows, np.int64)
+    rows = np.array(rows, np.int64, order="C")
+    rows[whole] = 0  # the planner's mark for no region
+    return rows
 
 
 def _reduce(value: Any, count: int) -> _Table:
