@@ -1,6 +1,7 @@
 """Batch JPEG 2000 and HTJ2K decoding for MLX, on the GPU or SIMD cores."""
 
 from . import _mlx_check as _mlx_check  # before anything imports MLX
+from . import dicom, tiff
 from ._decoder import Decoder
 from ._default import decode, decode_components, prepare, submit
 from ._devices import DeviceInfo, device_info
@@ -15,6 +16,7 @@ from ._errors import (
 )
 from ._image import Image, open
 from ._kernel_options import KernelOptions
+from ._loader import Loader
 from ._prepared import Prepared
 from ._result import Pending, Result
 
@@ -29,6 +31,7 @@ __all__ = [
     "Image",
     "KernelOptions",
     "LimitError",
+    "Loader",
     "Pending",
     "Prepared",
     "ReadError",
@@ -38,7 +41,9 @@ __all__ = [
     "decode",
     "decode_components",
     "device_info",
+    "dicom",
     "open",
     "prepare",
     "submit",
+    "tiff",
 ]

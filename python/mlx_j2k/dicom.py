@@ -1,0 +1,189 @@
+"""JPEG 2000 and HTJ2K frames in DICOM files, through pydicom."""
+
+from __future__ import annotations
+
+import io
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._container import Container, OtherCompressionError
+from ._errors import CorruptError, LimitError, TruncatedError, UnsupportedError
+from ._extras import needs
+from ._image import Image
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+__all__ = ["Frames", "register"]
+
+_SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
+_PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+_MAX_CELLS = 2**23  # of a slide, where missing tiles cost the file nothing
+
+
+class Frames(Container):
+    """The frames of a DICOM file or `pydicom.Dataset`, as a sequence of `Image`s.
+
+    They decode to stored values, with no rescale, window or inversion, in the
+    type that Bits Allocated and Pixel Representation give. Colour is RGB.
+    From a path, only the header and the frames' positions are read.
+    """
+
+    def __init__(self, path_or_dataset: str | os.PathLike[str] | Dataset) -> None:
+        with needs("dicom"):
+            import pydicom
+
+        self._source: str | bytes
+        if isinstance(path_or_dataset, pydicom.Dataset):
+            dataset = path_or_dataset
+            name = getattr(dataset, "filename", None)
+            self._name = name if isinstance(name, str) else "dataset"
+            with self._reading("DICOM"):
+                self._describe(dataset, has_pixels="PixelData" in dataset)
+                self._source = bytes(dataset.PixelData)
+                self._find_frames(io.BytesIO(self._source))
+        elif isinstance(path_or_dataset, str | os.PathLike):
+            self._source = self._locate(path_or_dataset)
+            with self._reading("DICOM"), open(self._source, "rb") as file:
+                # `force` admits files saved without the preamble.
+                dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+                element = file.read(12)  # tag, VR and length
+                self._describe(dataset, has_pixels=element[:4] == _PIXEL_DATA_TAG)
+                self._find_frames(file)
+        else:
+            raise TypeError(
+                "[Frames] Expected a path or a pydicom.Dataset, "
+                f"got {type(path_or_dataset).__name__}."
+            )
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    @cached_property
+    def image(self) -> Image:
+        """A whole-slide instance as one `Image`; of any other, the only frame.
+
+        It shows the first focal plane and optical path. Tiles that are missing,
+        or in another file of a concatenation, decode to `fill`.
+        """
+        dataset = self._dataset
+        if not self._is_slide:
+            if len(self) == 1:
+                return self[0]
+            raise UnsupportedError(
+                self._about(
+                    f"Its {len(self)} frames are not the tiles of one image: "
+                    "it has no Total Pixel Matrix."
+                )
+            )
+
+        with self._reading("whole-slide DICOM"):
+            shape = (dataset.TotalPixelMatrixRows, dataset.TotalPixelMatrixColumns)
+            tile = (dataset.Rows, dataset.Columns)
+            grid = (-(-shape[0] // tile[0]), -(-shape[1] // tile[1]))
+            if grid[0] * grid[1] > _MAX_CELLS:
+                cause = f"Expected at most {_MAX_CELLS} tiles, got {grid}."
+                raise LimitError(self._about(cause))
+            cells = self._cells(grid, tile)
+
+        # Each cell takes its first frame, and each fragment follows its frame.
+        frames = np.flatnonzero(cells >= 0)
+        cells, firsts = np.unique(cells[frames], return_index=True)
+        frames = frames[firsts]
+        counts = np.zeros(grid[0] * grid[1], np.int64)
+        counts[cells] = np.diff(self._starts)[frames]
+        starts = np.append(0, np.cumsum(counts))
+        moves = np.repeat(self._starts[frames] - starts[cells], counts[cells])
+        return Image._mosaic(
+            self._source,
+            self._extents[np.arange(len(moves)) + moves],
+            starts,
+            shape=shape,
+            tile_shape=tile,
+            name=self._name,
+            like=self._model(frames),
+            **self._defaults(),
+        )
+
+    def _item(self, index: int) -> Image:
+        extents = self._extents[self._starts[index] : self._starts[index + 1]]
+        name = f"{self._name}, frame {index}"
+        return Image._in_container(self._source, extents, name=name, **self._defaults())
+
+    def _describe(self, dataset: Dataset, has_pixels: bool) -> None:
+        syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
+        if not syntax:
+            raise CorruptError(self._about("Not DICOM: no Transfer Syntax UID."))
+        if syntax not in _SYNTAXES:
+            cause = f"Expected JPEG 2000 Part 1 or HTJ2K, got {syntax.name}."
+            raise OtherCompressionError(self._about(cause))
+        if not has_pixels:
+            raise TruncatedError(self._about("It has no Pixel Data."))
+
+        self._dataset = dataset
+        self._is_slide = "TotalPixelMatrixRows" in dataset
+        self._color = _color(dataset.PhotometricInterpretation, dataset.SamplesPerPixel)
+        self._signed = bool(dataset.PixelRepresentation)
+        bits = dataset.BitsAllocated
+        self._bytes = 1 if bits <= 8 else 2 if bits <= 16 else 4
+
+    def _find_frames(self, file: BinaryIO) -> None:
+        from ._fragments import find_frames
+
+        count = int(self._dataset.get("NumberOfFrames") or 1)
+        self._extents, self._starts = find_frames(file, self._dataset, count)
+        if len(self) < count:
+            cause = f"Expected {count} frames, found {len(self)}."
+            raise TruncatedError(self._about(cause))
+
+    def _cells(self, grid: tuple[int, int], tile: tuple[int, int]) -> NDArray[np.int64]:
+        """Each frame's cell in the row-major grid, or -1 if it is not shown."""
+        dataset = self._dataset
+        groups = dataset.get("PerFrameFunctionalGroupsSequence")
+        if dataset.get("DimensionOrganizationType") == "TILED_FULL" or not groups:
+            first = dataset.get("ConcatenationFrameOffsetNumber")
+            if first is None and len(self) < grid[0] * grid[1]:
+                raise ValueError(f"{len(self)} frames do not fill a grid of {grid}")
+            cells = np.arange(len(self)) + int(first or 0)
+            return np.where(cells < grid[0] * grid[1], cells, -1)
+
+        if len(groups) != len(self):
+            raise ValueError(f"{len(self)} frames have {len(groups)} positions")
+        places = [group.PlanePositionSlideSequence[0] for group in groups]
+        y = np.array([p.RowPositionInTotalImagePixelMatrix - 1 for p in places])
+        x = np.array([p.ColumnPositionInTotalImagePixelMatrix - 1 for p in places])
+        if (y % tile[0]).any() or (x % tile[1]).any():
+            raise UnsupportedError(self._about("Its tiles do not lie on a grid."))
+        row, column = y // tile[0], x // tile[1]
+        shown = (row >= 0) & (row < grid[0]) & (column >= 0) & (column < grid[1])
+        cells = row * grid[1] + column
+
+        paths = [group.get("OpticalPathIdentificationSequence") for group in groups]
+        shown &= [path == paths[0] for path in paths]
+        # Within one plane, Z may follow the tissue; only repeated cells mean more.
+        if len(np.unique(cells[shown])) < shown.sum():
+            depths = [p.get("ZOffsetInSlideCoordinateSystem") for p in places]
+            shown &= [depth == depths[0] for depth in depths]
+        return np.where(shown, cells, -1)
+
+
+def register() -> None:
+    """Lets pydicom decode with `decoding_plugin="mlx_j2k"`. Repeats do nothing."""
+    with needs("dicom"):
+        from pydicom.pixels.decoders.base import get_decoder
+
+    for syntax in _SYNTAXES:
+        decoder = get_decoder(syntax)
+        if "mlx_j2k" not in decoder.available_plugins:
+            decoder.add_plugin("mlx_j2k", ("mlx_j2k._pydicom_plugin", "decode_frame"))
+
+
+def _color(photometric: str, samples: int) -> str:
+    """The `color` option that gives RGB, or the one stored sample."""
+    if samples == 1:
+        return "raw"
+    return "ycbcr" if photometric.startswith("YBR") else "auto"

@@ -1,0 +1,215 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import mlx_j2k as j2k
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+from mlx_j2k import _cli, _doctor
+from support.containers import dicom, picture, save, tiff
+from support.encoders import classic, ht
+from support.samples import assert_close
+
+RGB, GREY = picture((70, 90, 3)), picture((40, 30, 1), depth=12)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command among sample files; returns its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    Path("rgb.jp2").write_bytes(classic(RGB, codecformat="jp2", resolutions=3))
+    Path("grey.j2c").write_bytes(ht(GREY))
+    tiff("slide.svs", [RGB, RGB[::2, ::2]])
+
+    def run(*words):
+        status = _cli.main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_info(run):
+    status, out, _ = run("info", "rgb.jp2", "grey.j2c")
+    assert status == 0
+    assert re.match(r"rgb.jp2\n  shape +\(70, 90, 3\)\n  dtype +uint8\n", out)
+    assert re.search(r"grey.j2c\n.*is_ht +True", out, re.DOTALL)
+
+
+def test_info_as_json_goes_on_after_a_bad_file(run):
+    status, out, _ = run("info", "--json", "absent.jp2", "rgb.jp2", "slide.svs")
+    absent, rgb, slide = json.loads(out)
+    assert status == 1 and "absent.jp2" in absent["error"]
+    assert (rgb["file"], rgb["shape"], rgb["levels"]) == ("rgb.jp2", [70, 90, 3], 2)
+    assert (slide["tiles"], slide["pyramid"]) == (6, [[70, 90], [35, 45]])
+
+
+@pytest.mark.parametrize("source, image", [("rgb.jp2", RGB), ("grey.j2c", GREY)])
+@pytest.mark.parametrize(
+    "output, read",
+    [("a.npy", np.load), ("a.PNG", PIL.Image.open), ("a.tif", tifffile.imread)],
+)
+def test_decode(run, source, image, output, read):
+    if output == "a.PNG" and not _has_png():
+        pytest.skip("This imagecodecs has no PNG.")
+    assert run("decode", source, output) == (0, "", "")
+    got = np.atleast_3d(np.asarray(read(output)))
+    assert got.dtype == image.dtype
+    assert_close(got, image, 0)
+
+
+def _has_png():
+    import imagecodecs
+
+    return imagecodecs.PNG.available
+
+
+@pytest.mark.parametrize(
+    "arguments, expected",
+    [
+        ("rgb.jp2 --region 5 8 20 30", lambda: RGB[5:25, 8:38]),
+        ("rgb.jp2 --reduce 2 --backend cpu", lambda: j2k.decode("rgb.jp2", reduce=2)),
+        ("slide.svs --region 20 40 30 30", lambda: RGB[20:50, 40:70]),
+        ("slide.svs --level 1", lambda: RGB[::2, ::2]),
+        ("slide.svs --frame 2", lambda: RGB[32:64, :48]),
+    ],
+)
+def test_decode_options(run, arguments, expected):
+    source, *options = arguments.split()
+    assert run("decode", source, "a.npy", *options)[0] == 0
+    assert_close(np.load("a.npy"), expected(), 0)
+
+
+def test_dicom_without_a_suffix(run):
+    pytest.importorskip("pydicom")
+    stack = np.stack([GREY, GREY[::-1], GREY[:, ::-1]])
+    save(dicom([classic(frame.copy()) for frame in stack], GREY), "IM0001")
+    assert json.loads(run("info", "--json", "IM0001")[1])[0]["frames"] == 3
+    assert run("decode", "IM0001", "a.tif")[0] == 0
+    assert_close(tifffile.imread("a.tif"), stack[..., 0], 0)
+    assert run("decode", "IM0001", "a.png", "--frame", 1)[0] == 0
+    assert_close(PIL.Image.open("a.png"), stack[1, ..., 0], 0)
+    assert "PNG holds one image" in run("decode", "IM0001", "b.png")[2]
+    assert "0 bad of 4 files; skipped 1" in run("check", ".")[2]
+
+
+def test_decode_overwrites_only_when_asked(run):
+    Path("a.npy").write_text("mine")
+    status, _, errors = run("decode", "rgb.jp2", "a.npy")
+    assert status == 1 and "--force" in errors
+    assert run("decode", "absent.jp2", "a.npy", "--force")[0] == 1
+    assert Path("a.npy").read_text() == "mine"
+    assert run("decode", "rgb.jp2", "a.npy", "--force")[0] == 0
+    assert_close(np.load("a.npy"), RGB, 0)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("rgb.jp2 a.jpg", "Expected an output in .npy"),
+        ("absent.jp2 a.npy", "absent.jp2"),
+        ("rgb.jp2 absent/a.npy", "absent/a.npy"),
+        ("rgb.jp2 a.npy --reduce 9", "reduce"),
+        ("rgb.jp2 a.npy --level 1", "Only a TIFF"),
+        ("rgb.jp2 a.npy --frame 1", "frame below 1"),
+        ("rgb.jp2 a.npy --max-samples 100", "max_samples"),
+        ("signed.j2k a.png", "of int16"),
+    ],
+)
+def test_decode_names_the_cause_and_writes_nothing(run, arguments, message):
+    Path("signed.j2k").write_bytes(classic(GREY.astype(np.int16)))
+    status, out, errors = run("decode", *arguments.split())
+    assert (status, out) == (1, "") and message in errors
+    assert not list(Path().glob("a.*"))
+
+
+def test_check_finds_the_bad_files(run, monkeypatch):
+    monkeypatch.setattr(_cli, "CHECK_IMAGES", 4)
+    os.makedirs("deep/er")
+    os.symlink("../..", "deep/er/loop")
+    Path("labels.csv").write_text("a,b")
+    Path("._rgb.jp2").write_text("metadata")
+    tifffile.imwrite("mask.tif", GREY)
+    status, out, errors = run("check", ".", "rgb.jp2")
+    assert (status, out) == (0, "")
+    assert "file/s" in errors and "0 bad of 3 files; skipped 1" in errors
+
+    Path("deep/er/cut.JP2").write_bytes(Path("rgb.jp2").read_bytes()[:-99])
+    Path("deep/empty.j2k").touch()
+    os.symlink("gone", "deep/link.jp2")
+    os.truncate("slide.svs", os.path.getsize("slide.svs") - 99)
+    status, out, errors = run("check", ".")
+    assert status == 1 and "4 bad of 6 files" in errors
+    assert len(out.splitlines()) == 4
+    for line in (
+        "Truncated.*cut.JP2",
+        "empty.j2k",
+        "ReadError.*link.jp2",
+        "level 1, tile 1",
+    ):
+        assert re.search(line, out)
+
+    status, out, _ = run("check", "mask.tif", "labels.csv", "absent")
+    assert status == 1 and len(out.splitlines()) == 3
+
+
+def test_check_of_nothing_fails(run):
+    os.mkdir("empty")
+    status, _, errors = run("check", "empty")
+    assert status == 1 and "Found no" in errors
+
+
+def test_file_names_stay_text(run):
+    name = "é\x1b[2J\n%s{0}\u202e.jp2"
+    shown = r"é\x1b[2J\n%s{0}\u202e.jp2"
+    os.rename("rgb.jp2", name)
+    assert run("info", name)[1].startswith(shown + "\n")
+    assert json.loads(run("info", "--json", name)[1])[0]["file"] == name
+    Path(name).write_text("not an image")
+    for printed in (run("check", ".")[1], run("info", name)[2]):
+        assert shown in printed and printed[:-1].isprintable()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names that are not UTF-8")
+def test_undecodable_file_name(run):
+    Path(os.fsdecode(b"caf\xe9.jp2")).write_text("not an image")
+    os.rename("rgb.jp2", os.fsdecode(b"th\xe9.jp2"))
+    status, out, errors = run("check", ".")
+    assert status == 1 and "1 bad of 4" in errors and "caf\\" in out
+
+
+@pytest.fixture
+def small_doctor(monkeypatch):
+    monkeypatch.setattr(_doctor, "BATCH", 4)
+    monkeypatch.setattr(_doctor, "SIDE", 64)
+
+
+def test_doctor(run, small_doctor):
+    status, out, _ = run("doctor")
+    assert status == 0 and "FAILED" not in out
+    assert re.search(r"packages .*mlx \d", out) and "max_threadgroup_size" in out
+    assert len(re.findall(r"^cpu .* ok .*megapixels/s$", out, re.MULTILINE)) == 4
+    assert all(re.search(f"^{name} ", out, re.MULTILINE) for name in ("metal", "cuda"))
+
+
+def test_doctor_sees_wrong_pixels(run, small_doctor, monkeypatch):
+    decode = j2k.Decoder.decode
+    monkeypatch.setattr(j2k.Decoder, "decode", lambda *a: decode(*a)[:, ::-1])
+    status, out, _ = run("doctor")
+    assert status == 1 and " ok " not in out and "Pixels differ" in out
+
+
+def test_in_a_process_without_the_extra(run):
+    code = (
+        "import sys; sys.modules['tqdm'] = None; "
+        "from mlx_j2k._cli import main; sys.exit(main())"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", code, "check", "."]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.endswith('pip install "mlx-j2k[cli]"\n')

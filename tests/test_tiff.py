@@ -1,0 +1,179 @@
+import os
+import pickle
+import tracemalloc
+from functools import partial
+
+import mlx.core as mx
+import mlx_j2k as j2k
+import numpy as np
+import pytest
+import tifffile
+from support import corpus as corpora
+from support.containers import cut, picture, tiff
+from support.encoders import classic, ht
+from support.samples import assert_close, from_ycbcr
+
+Tiles = j2k.tiff.Tiles
+
+CASES = [c for c in corpora.cases("field/containers.json") if c.path.suffix != ".dcm"]
+SLIDE, TILE = picture((100, 130, 3)), (32, 48)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "slide.tif"
+
+
+@pytest.mark.fastest
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_corpus(case, decoder):
+    tiles = Tiles(case.path)
+    pixels = np.asarray(decoder.decode(tiles.image))
+    assert pixels.dtype == case.entry["dtype"]
+    corpora.check_image(case, pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    height, width, _ = tiles[0].shape
+    assert_close(decoder.decode(tiles)[0], pixels[:height, :width], 0)
+
+
+@pytest.mark.parametrize("compression", [33003, 33004, 33005, 34712])
+@pytest.mark.parametrize("encode", [classic, ht, partial(classic, codecformat="jp2")])
+def test_tiles_and_mosaic(path, compression, encode):
+    tiles = Tiles(tiff(path, [SLIDE], encode=encode, compression=compression))
+    assert (tiles.image.shape, tiles.image.dtype) == (SLIDE.shape, mx.uint8)
+    assert_close(j2k.decode(tiles.image), SLIDE, 0)
+    assert_close(j2k.decode(tiles), cut(SLIDE, TILE), 0)
+
+
+@pytest.mark.parametrize(
+    "settings, converted",
+    [
+        ({"compression": 33003}, True),
+        ({"compression": 33005}, False),
+        ({"compression": 33004, "photometric": "ycbcr", "subsampling": (1, 1)}, True),
+    ],
+)
+def test_ycbcr(path, settings, converted):
+    image = Tiles(
+        tiff(path, [SLIDE], encode=partial(classic, mct=False), **settings)
+    ).image
+    expected = from_ycbcr(SLIDE, 8) if converted else SLIDE
+    assert_close(j2k.decode(image), expected, int(converted))
+    assert_close(j2k.decode(image, color="raw"), SLIDE, 0)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_grey_16_bits_in_bigtiff(path, signed):
+    grey = picture((70, 50, 1), depth=16, signed=signed)
+    got = np.asarray(
+        j2k.decode(Tiles(tiff(path, [grey], compression=33003, bigtiff=True)).image)
+    )
+    assert got.dtype == grey.dtype
+    assert_close(got, grey, 0)
+
+
+def test_pyramid(path):
+    levels = [SLIDE, SLIDE[::2, ::2], SLIDE[::4, ::4]]
+    tiff(path, levels)
+    for level in (0, 1, 2, -1):
+        assert_close(j2k.decode(Tiles(path, level).image), levels[level], 0)
+    with pytest.raises(ValueError, match="Expected a level below 3, got 3"):
+        Tiles(path, level=3)
+
+
+def test_strips(path):
+    tifffile.imwrite(path, SLIDE, compression="jpeg2000", rowsperstrip=32)
+    tiles = Tiles(path)
+    assert_close(j2k.decode(tiles.image), SLIDE, 0)
+    assert_close(mx.concatenate(j2k.submit(tiles).wait().images), SLIDE, 0)
+
+
+def test_separate_planes_have_tiles_but_no_mosaic(path):
+    planes = np.moveaxis(SLIDE, 2, 0)
+    settings = {"photometric": "rgb", "planarconfig": "separate", "tile": TILE}
+    tifffile.imwrite(path, planes, compression="jpeg2000", **settings)
+    tiles = Tiles(path)
+    expected = [tile for plane in planes for tile in cut(plane[..., None], TILE)]
+    assert_close(j2k.decode(tiles), expected, 0)
+    with pytest.raises(j2k.UnsupportedError, match="3 separate planes"):
+        _ = tiles.image
+
+
+@pytest.mark.fastest
+def test_missing_tiles(path, decoder):
+    tiles = Tiles(tiff(path, [SLIDE], missing=[0, 4]))
+    expected = SLIDE.copy()
+    expected[:32, :48] = expected[32:64, 48:96] = 255
+    assert_close(decoder.decode(tiles.image, fill=255), expected, 0)
+    assert_close(decoder.decode(tiles, fill=255), cut(expected, TILE), 0)
+    assert_close(decoder.decode(tiles[4], fill=7), np.full((*TILE, 3), 7), 0)
+
+
+@pytest.mark.fastest
+def test_patches_across_tiles_enter_a_loader(path, decoder):
+    image = Tiles(tiff(path, [SLIDE])).image
+    corners = np.random.default_rng(0).integers(60, size=(12, 2)).tolist()
+    samples = [
+        {"image": image, "options": {"region": (y, x, 40, 70)}} for y, x in corners
+    ]
+    got = [batch["image"] for batch in j2k.Loader(samples, 5, decoder=decoder)]
+    assert_close(
+        mx.concatenate(got), [SLIDE[y : y + 40, x : x + 70] for y, x in corners], 0
+    )
+
+
+def test_path_keeps_no_file_and_loads_no_pixels(path):
+    tiff(path, [SLIDE], (64, 128), lambda tile: classic(tile) + bytes(1 << 20))
+    files = len(os.listdir("/dev/fd"))
+    tracemalloc.start()
+    tiles = Tiles(path)
+    _ = tiles.image
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 20
+    assert_close(j2k.decode(pickle.loads(pickle.dumps(tiles)).image), SLIDE, 0)
+    assert len(os.listdir("/dev/fd")) == files
+
+
+@pytest.mark.parametrize("bad", [0, 5])
+def test_bad_tile_fails_only_what_needs_it(path, bad):
+    with tifffile.TiffFile(tiff(path, [SLIDE])) as file:
+        offset = file.pages.first.dataoffsets[bad]
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(b"junk")
+    tiles = Tiles(path)
+    errors = j2k.submit(tiles).wait().errors
+    assert list(errors) == [bad] and f"slide.tif, tile {bad}" in str(errors[bad])
+    regions = [(64, 10, 36, 100), (20, 10, 36, 100)]
+    result = j2k.submit([tiles.image] * 2, region=regions).wait()
+    assert list(result.errors) == [1]
+    assert_close(result.array[0], SLIDE[64:, 10:110], 0)
+
+
+def test_bad_files_name_the_cause(path):
+    with pytest.raises(j2k.ReadError, match="slide.tif: No such file"):
+        Tiles(path)
+    path.write_bytes(classic(SLIDE))
+    with pytest.raises(j2k.CorruptError, match="slide.tif: Not valid TIFF"):
+        Tiles(path)
+    tifffile.imwrite(path, SLIDE, tile=TILE, compression="zlib")
+    with pytest.raises(j2k.UnsupportedError, match=r"got ADOBE_DEFLATE \(8\)"):
+        Tiles(path)
+    with pytest.raises(TypeError, match="Expected a path, got bytes"):
+        Tiles(path.read_bytes())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_files_give_pixels_or_a_typed_error(path):
+    whole = tiff(path, [SLIDE[:40, :60]]).read_bytes()
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(300):
+        data = bytearray(whole[: rng.integers(2 * len(whole))].ljust(300))
+        data[rng.integers(300)] = rng.integers(256)
+        path.write_bytes(data)
+        try:
+            j2k.decode(Tiles(path).image, region=(0, 0, 40, 60))
+            outcomes.add("pixels")
+        except j2k.DecodeError:
+            outcomes.add("error")
+    assert outcomes == {"pixels", "error"}
