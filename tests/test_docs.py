@@ -1,0 +1,86 @@
+"""Runs the `python` blocks of each page in order, among sample files."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import skimage.data
+from support.containers import dicom, picture, save, tiff
+from support.encoders import classic, ht
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
+OPTIONAL = ("pydicom", "mlx.data")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    stain = skimage.data.immunohistochemistry()
+    (folder / "tiles").mkdir()
+    for i in range(8):
+        tile = stain[32 * i :, :256][:256].copy()
+        data = classic(tile, lossless=False, codecformat="jp2")
+        (folder / "tiles" / f"{i}.jp2").write_bytes(data)
+    (folder / "photo.jp2").write_bytes(
+        classic(skimage.data.astronaut(), codecformat="jp2")
+    )
+    (folder / "B04.jp2").write_bytes(
+        ht(picture((1024, 1024, 1), depth=15), tile=(512, 512))
+    )
+    slide = np.tile(stain, (2, 2, 1))
+    tiff(folder / "slide.svs", [slide, slide[::4, ::4]], tile=(256, 256), encode=ht)
+
+    # Air, soft tissue and bone in stripes.
+    slices = np.resize(np.array([24, 1064, 2024], np.uint16), (4, 96, 96, 1))
+    rescale = {"RescaleSlope": 1, "RescaleIntercept": -1024}
+    try:
+        save(
+            dicom([classic(s) for s in slices], slices[0], **rescale), folder / "ct.dcm"
+        )
+    except ModuleNotFoundError:
+        pass  # the blocks that read it will lack pydicom too
+    return folder
+
+
+def run(page, folder):
+    """Returns the names that the page's code leaves."""
+    paths = sorted(folder.glob("tiles/*.jp2"))
+    names = {
+        "paths": paths,
+        "files": [path.read_bytes() for path in paths],
+        "labels": list(range(8)),
+        "flips": [(i % 2 == 1, i % 3 == 1) for i in range(8)],
+        "boxes": [(100 * i, 700 - 100 * i, 128, 128) for i in range(8)],
+        "train_step": lambda *arrays: mx.eval(arrays),
+    }
+    text = page.read_text("utf-8")
+    for block in BLOCK.finditer(text):
+        lines_before = "\n" * text.count("\n", 0, block.start(2))
+        try:
+            exec(compile(lines_before + textwrap.dedent(block[2]), page, "exec"), names)
+        except ModuleNotFoundError as error:
+            if error.name not in OPTIONAL:
+                raise
+            pytest.skip(f"The rest of {page.name} needs {error.name}.")
+    return names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    names = run(page, folder)
+    if page.name == "recipes.md":
+        windowed = np.asarray(names["windowed"])
+        assert windowed.shape == (4, 96, 96, 1)
+        assert np.allclose(windowed.reshape(-1, 3), [0, 0.5, 1], atol=1e-6)
+        assert np.array_equal(names["hounsfield"].flat[:3], [-1000, 40, 1000])
+        assert mx.array_equal(names["images"], names["j2k"].decode(names["files"][4:]))
