@@ -37,17 +37,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kPollInterval{50};
 
-// The steps of a decode follow each other sooner than a sleeping thread wakes.
-template <class F>
-bool spin_until(F&& ready) {
-  auto end = Clock::now() + std::chrono::microseconds(300);
-  while (!ready()) {
-    if (Clock::now() > end) return false;
-    std::this_thread::yield();
-  }
-  return true;
-}
-
 } // namespace
 
 ThreadPool::ThreadPool(unsigned threads, std::function<void()> poll)
@@ -81,13 +70,16 @@ std::shared_ptr<ThreadPool::Job> ThreadPool::start(size_t count, Task task) {
   return job;
 }
 
-void ThreadPool::wait(const std::shared_ptr<Job>& job, bool interruptible) {
-  auto due = Clock::now() + kPollInterval;
-  auto poll = [&] {
-    if (!interruptible || !poll_ || Clock::now() < due) return;
+std::function<void()> ThreadPool::poller() const {
+  return [this, due = Clock::now() + kPollInterval]() mutable {
+    if (!poll_ || Clock::now() < due) return;
     poll_();
     due = Clock::now() + kPollInterval;
   };
+}
+
+void ThreadPool::wait(const std::shared_ptr<Job>& job, bool interruptible) {
+  auto poll = interruptible ? poller() : [] {};
   auto done = [&] { return job->done == job->count; };
   job->work(poll);
   while (!spin_until(done)) {

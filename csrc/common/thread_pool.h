@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -10,6 +11,18 @@
 #include <vector>
 
 namespace j2k {
+
+// The steps of a decode follow each other sooner than a sleeping thread wakes.
+template <class F>
+bool spin_until(F&& ready) {
+  using Clock = std::chrono::steady_clock;
+  auto end = Clock::now() + std::chrono::microseconds(300);
+  while (!ready()) {
+    if (Clock::now() > end) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
 
 // Runs numbered tasks on `threads` threads, of which the caller is one. Any
 // number of threads may use a pool at once, but a task may not.
@@ -33,6 +46,9 @@ class ThreadPool {
   // The two halves of run(). Every start() needs its wait().
   std::shared_ptr<Job> start(size_t count, Task task);
   void wait(const std::shared_ptr<Job>& job, bool interruptible = true);
+
+  // For long tasks to call often, when they run on the waiting thread.
+  std::function<void()> poller() const;
 
  private:
   void serve();

@@ -1,28 +1,84 @@
 #include "cpu/decode.h"
 
-#include "cpu/buffers.h"
+#include <stdexcept>
+
 #include "cpu/reference/piece.h"
+#include "cpu/scheduler.h"
 
 namespace j2k::cpu {
+namespace {
+
+struct SimdLevel {
+  std::string name;
+  const Kernels* kernels; // null for the reference
+};
+
+std::vector<SimdLevel> supported_levels() {
+  std::vector<SimdLevel> levels{
+      {"reference", nullptr}, {"baseline", &baseline::kKernels}};
+#if defined(__x86_64__)
+  // Every processor that has these has the rest of x86-64-v3, and then of v4.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi2")) {
+    return levels;
+  }
+  levels.push_back({"avx2", &avx2::kKernels});
+  if (__builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    levels.push_back({"avx512", &avx512::kKernels});
+  }
+#elif defined(__aarch64__)
+  levels.push_back({"neon", &neon::kKernels});
+#endif
+  return levels;
+}
+
+const Kernels* kernels_of(const std::string& name) {
+  for (const SimdLevel& level : supported_levels()) {
+    if (level.name == name) return level.kernels;
+  }
+  throw std::invalid_argument(
+      text("[decode] This processor has no SIMD level '", name, "'."));
+}
+
+std::vector<u32> decode_plainly(
+    const Plan& plan, std::span<void* const> arrays, ThreadPool& pool) {
+  std::mutex mutex;
+  std::vector<u32> corrupt;
+  pool.run(plan.pieces.size(), [&](size_t i) {
+    const Piece& piece = plan.pieces[i];
+    void* output = Buffers::output(plan, piece, arrays);
+    if (reference::decode_piece(plan, piece, output)) return;
+    std::lock_guard lock(mutex);
+    corrupt.push_back(piece.image);
+  });
+  return corrupt;
+}
+
+} // namespace
 
 std::vector<std::string> simd_levels() {
-  return {"reference"};
+  std::vector<std::string> names;
+  for (const SimdLevel& level : supported_levels()) names.push_back(level.name);
+  return names;
 }
 
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
-    const std::string&) {
-  std::vector<u8> corrupt(plan.pieces.size());
-  pool.run(plan.pieces.size(), [&](size_t i) {
-    const Piece& piece = plan.pieces[i];
-    void* output = Buffers::output(plan, piece, arrays);
-    corrupt[i] = !reference::decode_piece(plan, piece, output);
-  });
-  std::vector<u32> images;
-  for (size_t i = 0; i < corrupt.size(); ++i) {
-    if (corrupt[i]) images.push_back(plan.pieces[i].image);
+    const std::string& simd_level, MemoryCache* cache) {
+  std::vector<u32> corrupt;
+  if (const Kernels* kernels = kernels_of(simd_level)) {
+    MemoryCache own;
+    Batch batch(plan, arrays, *kernels, pool);
+    run_waves(batch, pool, cache ? *cache : own);
+    corrupt = std::move(batch.corrupt);
+  } else {
+    corrupt = decode_plainly(plan, arrays, pool);
   }
-  return images;
+  std::ranges::sort(corrupt);
+  corrupt.erase(std::unique(corrupt.begin(), corrupt.end()), corrupt.end());
+  return corrupt;
 }
 
 } // namespace j2k::cpu

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/thread_pool.h"
+#include "cpu/memory.h"
 #include "plan/plan.h"
 
 namespace j2k::cpu {
@@ -16,8 +17,9 @@ std::vector<std::string> simd_levels();
 // Runs a plan that has one Piece for each image. `arrays` has one buffer for
 // each Group, aligned to 8 bytes, which need not be initialised. Returns the
 // images in which a block proved to be corrupt; they are written all the same.
+// A `cache` keeps a bounded amount of working memory for the next call.
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
-    const std::string& simd_level);
+    const std::string& simd_level, MemoryCache* cache = nullptr);
 
 } // namespace j2k::cpu

@@ -1,0 +1,69 @@
+#include "cpu/memory.h"
+
+#include <sys/mman.h>
+
+#include "common/rect.h"
+
+namespace j2k::cpu {
+
+Memory::Memory(size_t bytes) {
+  constexpr u32 kHugePage = 2 << 20;
+  u32 alignment = bytes < kHugePage ? 64 : kHugePage;
+  size_ = round_up(bytes + 1, alignment);
+  data_.reset(static_cast<u8*>(std::aligned_alloc(alignment, size_)));
+  if (!data_) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (alignment == kHugePage) madvise(data(), size_, MADV_HUGEPAGE);
+#endif
+}
+
+u8* thread_memory(size_t bytes) {
+  thread_local Memory memory;
+  if (memory.size() < bytes) {
+    memory = {};
+    memory = Memory(bytes + bytes / 4);
+  }
+  return memory.data();
+}
+
+Memory MemoryCache::take(size_t bytes) {
+  std::vector<Memory> misfits;
+  {
+    std::lock_guard lock(mutex_);
+    for (size_t i = idle_.size(); i--;) {
+      if (idle_[i].size() < bytes) continue;
+      Memory memory = std::move(idle_[i]);
+      idle_.erase(idle_.begin() + i);
+      return memory;
+    }
+    misfits.swap(idle_);
+  }
+  misfits.clear();
+  // Some slack, for the next image, which is never quite the same.
+  return Memory(bytes + min<size_t>(bytes / 4, 2 << 20));
+}
+
+void MemoryCache::give(Memory memory) {
+  std::lock_guard lock(mutex_);
+  idle_.push_back(std::move(memory));
+}
+
+void MemoryCache::trim(size_t bytes) {
+  std::lock_guard lock(mutex_);
+  for (size_t i = idle_.size(); i--;) {
+    if (idle_[i].size() <= bytes) {
+      bytes -= idle_[i].size();
+    } else {
+      idle_.erase(idle_.begin() + i);
+    }
+  }
+}
+
+size_t MemoryCache::bytes() const {
+  std::lock_guard lock(mutex_);
+  size_t total = 0;
+  for (const Memory& memory : idle_) total += memory.size();
+  return total;
+}
+
+} // namespace j2k::cpu

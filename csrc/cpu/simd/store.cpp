@@ -1,0 +1,57 @@
+#include <optional>
+
+#include "cpu/memory.h"
+#include "cpu/simd/stages.h"
+#include "cpu/simd/wavelet.h"
+#include "cpu/simd/writer.h"
+
+namespace j2k::cpu::J2K_SIMD {
+namespace {
+
+// False if T proved too narrow.
+template <class T, class C>
+bool synthesise(const StoreJob& job, Rect part) {
+  const Store& store = *job.store;
+  const Plane* planes = &job.piece->planes[store.first_plane];
+  size_t starts[4]{};
+  for (u32 c = 0; c < store.planes; ++c) {
+    size_t bytes = Synthesis<T, C>::bytes(planes[c], part.width());
+    starts[c + 1] = starts[c] + round_up(bytes, 64);
+  }
+  u8* memory = thread_memory(starts[store.planes] + Writer::kSpare * sizeof(T));
+  std::optional<Synthesis<T, C>> sources[3];
+  for (u32 c = 0; c < store.planes; ++c) {
+    // The colour transform needs one more bit to spare.
+    sources[c].emplace(
+        *job.piece, planes[c], job.bands[c], part,
+        store.mct ? 1 << 11 : 1 << 12, memory + starts[c]);
+  }
+
+  Writer writer(
+      store.target, store.planes, store.mct ? Writer::Colour : Writer::Centred,
+      job.buffers);
+  for (u32 y = part.y0; y < part.y1; ++y) {
+    std::array<const T*, 3> rows{};
+    for (u32 c = 0; c < store.planes; ++c) rows[c] = sources[c]->row(y);
+    writer.write(
+        rows, part.x0 - store.window.x0, y - store.window.y0, part.width());
+  }
+  return std::ranges::all_of(
+      sources, [](const auto& source) { return !source || source->exact(); });
+}
+
+} // namespace
+
+void run_store(const StoreJob& job, Rect part) {
+  const Plane& plane = job.piece->planes[job.store->first_plane];
+  if (!plane.reversible) {
+    (job.narrow ? synthesise<float, i16> : synthesise<float, i32>)(job, part);
+    return;
+  }
+  // 16 bits nearly always do at these depths. If not, the part is done again.
+  bool shallow = plane.depth <= (job.store->mct ? 10 : 12);
+  if (job.narrow && shallow && synthesise<i16, i16>(job, part)) return;
+  (job.narrow ? synthesise<i32, i16> : synthesise<i32, i32>)(job, part);
+}
+
+} // namespace j2k::cpu::J2K_SIMD

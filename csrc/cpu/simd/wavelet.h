@@ -1,0 +1,293 @@
+// Synthesis, two rows at a time, pulled through all levels of a Plane.
+//
+// Both directions use one recurrence. Given the samples (a, b) at positions
+// (p, p + 1) and the previous b, a step lifts a and leaves the pair at
+// (p - 1, p). Along a row, "previous" is the lane before; down a column, it is
+// what the same step saw in the last pair of rows. So one loop does all steps
+// of both directions in registers, and its output lags by kSteps positions.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/simd/shuffle.h"
+
+namespace j2k::cpu::J2K_SIMD {
+
+// Samples are T: i16 or i32 for 5/3, float for 9/7. Coefficients are C.
+template <class T, class C>
+class Synthesis {
+ public:
+  // The working memory for a part of a Plane.
+  static size_t bytes(const Plane& plane, u32 width) {
+    size_t samples = 2 * (width + 2 * kSteps) + (plane.levels + 2) * 10 * kN;
+    return (kSteps + 3) * samples * sizeof(T) + plane.levels * sizeof(Stage);
+  }
+
+  // `safe` is a power of two: see exact().
+  Synthesis(
+      const Piece& piece, const Plane& plane, const Coefficients* coefficients,
+      Rect part, i32 safe, u8* memory)
+      : part_(part), levels_(plane.levels), safe_(safe) {
+    stages_ = reinterpret_cast<Stage*>(memory);
+    T* free = reinterpret_cast<T*>(stages_ + levels_);
+    auto allocate = [&](size_t samples) {
+      return std::exchange(free, free + round_up(samples, kN));
+    };
+    size_t widest = part.width() + 2 * kSteps + 4 * kN;
+    zeros_ = allocate(widest);
+    std::memset(zeros_, 0, widest * sizeof(T));
+
+    const Band* bands = &piece.bands[plane.first_band];
+    auto source = [&](u32 band, Rect area, u32 x) {
+      return Source(bands[band], coefficients[band], area, x);
+    };
+    Rect wanted = part;
+    for (u32 i = levels_; i--;) {
+      const Level& level = piece.levels[plane.first_level + i];
+      Stage& stage = *new (stages_ + i) Stage;
+      Rect area = stage.area = widened(wanted) & level.area;
+      wanted = area.band(0);
+      if (area.empty()) continue;
+      stage.low_scale = i ? level.low_scale : 1.f;
+      for (u32 o = 1; o < 4; ++o) {
+        stage.bands[o - 1] = source(3 * i + o, area.band(o), area.x0 / 2);
+      }
+      stage.lay_out();
+      stage.state = allocate(2 * kSteps * kN * stage.vectors);
+      std::memset(stage.state, 0, 2 * kSteps * sizeof(V) * stage.vectors);
+      for (T*& row : stage.rows) row = allocate(2 * kN * (stage.vectors + 1));
+    }
+    lowest_ = source(0, wanted, wanted.x0);
+    lowest_area_ = wanted;
+    lowest_row_ = allocate(wanted.width() + 3 * kN) + kN;
+  }
+
+  // Row y of the part, and a vector to spare. Rows are asked for in order.
+  const T* row(u32 y) { return row_of(levels_, part_.x0, y); }
+
+  // Whether all that went into any level was within `safe` of 0. If it is 2^12,
+  // no 16-bit sum has overflowed, and the results are within 2^14.
+  bool exact() const {
+    return !any(Ints(Shorts(seen_ & i16(-2 * safe_)) != 0));
+  }
+
+ private:
+  using V = Vector<T>;
+  using Mask = decltype(V{} < V{});
+  static constexpr bool kFloat = std::is_same_v<T, float>;
+  static constexpr u32 kN = kLanes<T>, kSteps = kFloat ? 4 : 2;
+  static constexpr u32 kLag = kSteps / 2; // in pairs
+
+  // Samples beyond an edge are made 0, and at the edge the sum of the
+  // neighbours is doubled, which mirrors. Index 0 is for the second input, and
+  // s + 1 for the sample that step s lifts.
+  struct Edge {
+    Mask inside[kSteps + 1], twice[kSteps + 1];
+
+    // Lane i has its first input at position + i * spacing.
+    void set(i64 position, i64 spacing, i64 first, i64 last) {
+      using Lane = std::remove_reference_t<decltype(Mask{}[0])>;
+      auto relative = [&](i64 x) {
+        return Lane(std::clamp<i64>(x - position, -8, 128));
+      };
+      Mask p =
+          generate<Mask>([](u32 i) { return Lane(i); }) * Lane(spacing) + 1;
+      for (u32 s = 0; s <= kSteps; ++s, p -= 1) {
+        inside[s] = (p >= relative(first)) & (p <= relative(last));
+        twice[s] = (p == relative(first)) | (p == relative(last));
+      }
+    }
+  };
+
+  // The rows of a band, from one column on.
+  struct Source {
+    Source() = default;
+    Source(const Band& band, Coefficients from, Rect area, u32 x)
+        : pitch(from.pitch), y0(area.y0), scale(band.scale) {
+      if (!from.data || area.empty()) return;
+      rows = area.height();
+      data = from.data + (y0 - band.area.y0) * pitch +
+             (i64(x) - band.area.x0) * i64(sizeof(C));
+    }
+    const C* row(u32 y, const void* zeros) const {
+      return static_cast<const C*>(
+          y - y0 < rows ? data + (y - y0) * pitch : zeros);
+    }
+
+    const u8* data = nullptr;
+    size_t pitch = 0;
+    u32 y0 = 0, rows = 0;
+    float scale = 0;
+  };
+
+  struct Stage {
+    Edge edges[3]; // of the first vector, and of those from `plain` on
+    Rect area;
+    Source bands[3];
+    float low_scale;
+    u32 vectors, plain;
+    u32 next; // pair of rows to take in
+    T *state, *rows[2];
+
+    void lay_out() {
+      u32 left = area.x0 & ~1u, width = area.x1 - left;
+      vectors = ceil_div(width + kSteps, 2 * kN);
+      plain = max(width / (2 * kN), 1u);
+      next = area.y0 / 2;
+      edges[0].set(left, 2, area.x0, area.x1 - 1);
+      for (u32 i = plain; i < vectors; ++i) {
+        edges[1 + i - plain].set(
+            i64(left) + 2 * kN * i, 2, area.x0, area.x1 - 1);
+      }
+    }
+  };
+
+  // A false edge spoils kSteps samples.
+  static Rect widened(Rect r) {
+    if (r.empty()) return {};
+    auto less = [](u32 x) { return x - min(x, kSteps); };
+    auto more = [](u32 x) { return x + min(~x, kSteps); };
+    return {less(r.x0), less(r.y0), more(r.x1), more(r.y1)};
+  }
+
+  J2K_INLINE static V input(const auto* from, float scale) {
+    if constexpr (!kFloat && sizeof(*from) == sizeof(T)) {
+      return load<V>(from);
+    } else if constexpr (!kFloat) {
+      return load_ints(from);
+    } else if constexpr (std::is_same_v<decltype(*from), const float&>) {
+      return load<V>(from) * scale;
+    } else {
+      return to_floats(load_ints(from)) * scale;
+    }
+  }
+
+  J2K_INLINE static V plus(V a, V b) {
+    if constexpr (kFloat) {
+      return a + b;
+    } else {
+      using Unsigned = Vector<std::make_unsigned_t<T>>;
+      return V(Unsigned(a) + Unsigned(b));
+    }
+  }
+  J2K_INLINE static V masked(V v, Mask mask) { return V(Mask(v) & mask); }
+
+  // The vector form of lift(), within the recurrence.
+  template <u32 S, bool EDGE>
+  J2K_INLINE static void step(V& a, V& b, V before, const Edge& edge) {
+    V sum = plus(before, b);
+    if (EDGE) sum = plus(sum, masked(sum, edge.twice[S + 1]));
+    if constexpr (kFloat) {
+      b = fused(splat(lifting_weight(S)), sum, a);
+    } else {
+      b = plus(a, S ? sum >> 1 : -(plus(sum, splat<T>(2)) >> 2));
+    }
+    if (EDGE) b = masked(b, edge.inside[S + 1]);
+    a = before;
+  }
+
+  J2K_INLINE static void note(Shorts& seen, V v, V safe) {
+    if constexpr (sizeof(T) == 2) seen |= plus(v, safe);
+  }
+
+  // Takes in a pair of rows, and puts out the pair kLag before it.
+  template <bool Y_EDGE>
+  void lift_rows(Stage& stage, const T* ll, u32 pair) {
+    const Rect& area = stage.area;
+    const C* hl = stage.bands[0].row(pair, zeros_);
+    const C* lh = stage.bands[1].row(pair, zeros_);
+    const C* hh = stage.bands[2].row(pair, zeros_);
+    const float scales[4] = {
+        stage.low_scale, stage.bands[0].scale, stage.bands[1].scale,
+        stage.bands[2].scale};
+    const bool halve_x = !kFloat && area.width() == 1;
+    const bool halve_y = !kFloat && area.height() == 1;
+    Edge y_edge;
+    if (Y_EDGE) y_edge.set(2 * i64(pair), 0, area.y0, area.y1 - 1);
+    T *state = stage.state, *top = stage.rows[0], *bottom = stage.rows[1];
+    V carry[2][kSteps]{}, safe = splat(T(safe_));
+    Shorts seen = seen_;
+
+    auto lift_vector = [&](size_t x, auto x_edge, const Edge& edge) J2K_LAMBDA {
+      constexpr bool X_EDGE = decltype(x_edge)::value;
+      V v[2][2] = {
+          {input(ll + x, scales[0]), input(hl + x, scales[1])},
+          {input(lh + x, scales[2]), input(hh + x, scales[3])}};
+      unrolled<2>([&](auto r) J2K_LAMBDA {
+        V &a = v[r][0], &b = v[r][1];
+        if (X_EDGE)
+          a = masked(a, edge.inside[1]), b = masked(b, edge.inside[0]);
+        note(seen, a, safe), note(seen, b, safe);
+        unrolled<kSteps>([&](auto s) J2K_LAMBDA {
+          V before = shift_in(std::exchange(carry[r][s], b), b);
+          step<s, X_EDGE>(a, b, before, edge);
+        });
+        if (X_EDGE && halve_x) b /= 2;
+      });
+      unrolled<2>([&](auto c) J2K_LAMBDA {
+        V &a = v[0][c], &b = v[1][c];
+        unrolled<kSteps>([&](auto s) J2K_LAMBDA {
+          T* slot = state + 2 * kSteps * x + (2 * s + c) * kN;
+          V before = load<V>(slot);
+          store(slot, b);
+          step<s, Y_EDGE>(a, b, before, y_edge);
+        });
+        if (Y_EDGE && halve_y) b /= 2;
+      });
+      store(top + 2 * x, zip<0>(v[0][0], v[0][1]));
+      store(top + 2 * x + kN, zip<1>(v[0][0], v[0][1]));
+      store(bottom + 2 * x, zip<0>(v[1][0], v[1][1]));
+      store(bottom + 2 * x + kN, zip<1>(v[1][0], v[1][1]));
+    };
+    const size_t plain = stage.plain * kN, end = stage.vectors * kN;
+    const Edge* edge = stage.edges;
+    for (size_t x = 0; x < end;) {
+      lift_vector(x, std::true_type(), *edge++);
+      for (x += kN; x < plain; x += kN)
+        lift_vector(x, std::false_type(), *edge);
+    }
+    seen_ = seen;
+  }
+
+  // Row y of the result of `count` levels, from column x.
+  const T* row_of(u32 count, u32 x, u32 y) {
+    if (!count) return lowest_row(y) + (i64(x) - lowest_area_.x0);
+    Stage& stage = stages_[count - 1];
+    const Rect& area = stage.area;
+    Rect low = area.band(0);
+    while (stage.next <= y / 2 + kLag) {
+      u32 pair = stage.next++;
+      bool present = !low.empty() && pair >= low.y0 && pair < low.y1;
+      const T* ll = present ? row_of(count - 1, area.x0 / 2, pair) : zeros_;
+      if (2 * u64(pair) >= u64(area.y0) + kSteps &&
+          2 * u64(pair) + 1 < area.y1) {
+        lift_rows<false>(stage, ll, pair);
+      } else {
+        lift_rows<true>(stage, ll, pair);
+      }
+    }
+    return stage.rows[y % 2] + (i64(x) - (area.x0 & ~1u) + kSteps);
+  }
+
+  const T* lowest_row(u32 y) {
+    const C* from = lowest_.row(y, zeros_);
+    u32 width = lowest_area_.width();
+    for (u32 x = 0; x < width; x += kN) {
+      store(lowest_row_ + x, input(from + x, lowest_.scale));
+    }
+    store(lowest_row_ + width, V{});
+    for (u32 x = 0; x < width && !levels_; x += kN) {
+      note(seen_, load<V>(lowest_row_ + x), splat(T(safe_)));
+    }
+    return lowest_row_;
+  }
+
+  Shorts seen_{};
+  Rect part_, lowest_area_;
+  u32 levels_;
+  i32 safe_;
+  Stage* stages_;
+  Source lowest_;
+  T *zeros_, *lowest_row_;
+};
+
+} // namespace j2k::cpu::J2K_SIMD

@@ -1,0 +1,330 @@
+#include "cpu/simd/writer.h"
+
+namespace j2k::cpu::J2K_SIMD {
+namespace {
+
+// The vector forms of portable/sample.h.
+
+template <class V>
+J2K_INLINE void to_colour(V& a, V& b, V& c) {
+  using U = std::conditional_t<sizeof(a[0]) == 2, Vector<u16>, Words>;
+  U green = U(a) - U(V(U(b) + U(c)) >> 2);
+  a = V(U(c) + green), c = V(U(b) + green), b = V(green);
+}
+J2K_INLINE void to_colour(Floats& a, Floats& b, Floats& c) {
+  Floats y = a, cb = b, cr = c;
+  a = fused(splat(1.402f), cr, y);
+  b = fused(splat(-0.714136f), cr, fused(splat(-0.344136f), cb, y));
+  c = fused(splat(1.772f), cb, y);
+}
+
+J2K_INLINE Ints rounded(Ints x) {
+  return x;
+}
+J2K_INLINE Ints rounded(Floats x) {
+#if defined(J2K_X86)
+  // Whatever is too negative becomes the least integer.
+  return Ints(J2K_X86(cvtps_epi32)(J2K_X86(min_ps)(x, splat(1073741824.f))));
+#elif defined(J2K_NEON)
+  return Ints(vcvtnq_s32_f32(float32x4_t(x)));
+#else
+  return generate<Ints>([&](u32 i) { return nearest(x[i]); });
+#endif
+}
+
+J2K_INLINE Floats clamped(Floats x, Floats low, Floats high) {
+#if defined(J2K_X86)
+  return J2K_X86(min_ps)(J2K_X86(max_ps)(x, low), high);
+#elif defined(J2K_NEON)
+  return Floats(vminq_f32(
+      vmaxnmq_f32(float32x4_t(x), float32x4_t(low)), float32x4_t(high)));
+#else
+  return lesser(greater(x, low), high);
+#endif
+}
+
+J2K_INLINE Ints encoded_plainly(Floats x, u32 type) {
+  return generate<Ints>([&](u32 i)
+                            J2K_LAMBDA { return i32(encode(x[i], type)); });
+}
+[[gnu::noinline]] Ints encoded_wide(Floats x, u32 type) {
+  return encoded_plainly(x, type);
+}
+
+J2K_INLINE Shorts halves(Floats a, Floats b) {
+#if defined(J2K_AVX512)
+  auto low = _mm512_cvtps_ph(a, 0), high = _mm512_cvtps_ph(b, 0);
+  return Shorts(__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7));
+#elif defined(J2K_AVX2)
+  return Shorts(_mm256_set_m128i(_mm256_cvtps_ph(b, 0), _mm256_cvtps_ph(a, 0)));
+#elif defined(J2K_NEON)
+  return Shorts(
+      vcvt_high_f16_f32(vcvt_f16_f32(float32x4_t(a)), float32x4_t(b)));
+#else
+  return truncated(encoded_wide(a, F16), encoded_wide(b, F16));
+#endif
+}
+
+J2K_INLINE Ints brain_float(Floats x) {
+  return Ints(Words(x) + 0x7FFF + (Words(x) >> 16 & 1)) >> 16;
+}
+
+// Stores a0 b0 c0 a1 b1 c1 ...
+template <class V>
+J2K_INLINE void store_interleaved(u8* to, const V (&v)[3]) {
+  constexpr u32 n = 16 / sizeof(v[0][0]);
+#if defined(J2K_NEON)
+  if constexpr (n == 16) {
+    vst3q_u8(to, {uint8x16_t(v[0]), uint8x16_t(v[1]), uint8x16_t(v[2])});
+  } else if constexpr (n == 8) {
+    vst3q_u16(
+        reinterpret_cast<u16*>(to),
+        {uint16x8_t(v[0]), uint16x8_t(v[1]), uint16x8_t(v[2])});
+  } else {
+    vst3q_u32(
+        reinterpret_cast<u32*>(to),
+        {uint32x4_t(v[0]), uint32x4_t(v[1]), uint32x4_t(v[2])});
+  }
+#else
+  // Within a piece, element i of channel c goes to lane (3i + c) % n of one of
+  // three results. No two share a lane, so one shuffle serves all three.
+  V moved[3], out[3];
+  unrolled<3>([&](auto c) J2K_LAMBDA {
+    moved[c] = permute(v[c], v[c], [](u32 i) {
+      u32 third = n == 16 ? 11 : 3; // the inverse of 3, modulo n
+      return i / n * n + (i + n - decltype(c)::value) * third % n;
+    });
+  });
+  unrolled<3>([&](auto k) J2K_LAMBDA {
+    using Lane = std::remove_cvref_t<decltype(v[0][0])>;
+    auto share = [&](u32 c) J2K_LAMBDA {
+      return moved[c] & generate<V>([&](u32 i) J2K_LAMBDA {
+               return Lane((k * n + i % n) % 3 == c ? -1 : 0);
+             });
+    };
+    out[k] = share(0) | share(1) | share(2);
+  });
+  unrolled<3 * kPieces>([&](auto i) J2K_LAMBDA {
+    store_piece<i / 3>(to + 16 * i, Words(out[i % 3]));
+  });
+#endif
+}
+
+} // namespace
+
+// Turns samples T into elements E, which are u8, i16 or i32 for their size.
+template <class T, class E, u32 CHANNELS>
+struct RowWriter {
+  template <class V>
+  using Pixels = V[CHANNELS];
+  static constexpr u32 kN = kLanes<E>;
+
+  const Writer& w;
+  const std::array<const T*, 3> rows;
+  const Writer::Input input = w.input_;
+  const Format format = w.format_;
+
+  template <class F>
+  J2K_INLINE static void each(F&& f) {
+    unrolled<CHANNELS>(f);
+  }
+
+  template <class V>
+  J2K_INLINE static V limited(V x, const Writer::Limits<V>& to) {
+    using U = std::conditional_t<sizeof(x[0]) == 2, Vector<u16>, Words>;
+    return V(U(lesser(greater(x, to.low), to.high) & to.keep) + U(to.add));
+  }
+
+  template <class V>
+  J2K_INLINE void coloured(size_t x, Pixels<V>& v) const {
+    each([&](auto c) J2K_LAMBDA {
+      if constexpr (sizeof(v[0][0]) == sizeof(T)) {
+        v[c] = load<V>(rows[c] + x);
+      } else {
+        v[c] = load_ints(rows[c] + x);
+      }
+    });
+    if constexpr (CHANNELS == 3) {
+      if (input == Writer::Colour) to_colour(v[0], v[1], v[2]);
+    }
+  }
+
+  J2K_INLINE void centred(size_t x, Pixels<Ints>& out) const {
+    Pixels<std::conditional_t<std::is_same_v<T, float>, Floats, Ints>> v;
+    coloured(x, v);
+    each([&](auto c) J2K_LAMBDA { out[c] = rounded(v[c]); });
+  }
+
+  J2K_INLINE void scaled(size_t x, Pixels<Floats>& out) const {
+    if (std::is_same_v<T, float> && input == Writer::Filtered) {
+      each([&](auto c) J2K_LAMBDA { out[c] = load<Floats>(rows[c] + x); });
+    } else {
+      Pixels<Ints> v;
+      centred(x, v);
+      each([&](auto c) J2K_LAMBDA {
+        out[c] = to_floats(limited(v[c], w.channel_[c].ints));
+      });
+    }
+    each([&](auto c) J2K_LAMBDA {
+      const Writer::Channel& to = w.channel_[c];
+      out[c] = clamped(out[c] * to.scale + to.offset, to.low, to.high);
+    });
+  }
+
+  template <bool SCALED>
+  J2K_INLINE void elements(size_t x, Pixels<Ints>& out) const {
+    if constexpr (SCALED) {
+      Pixels<Floats> v;
+      scaled(x, v);
+      each([&](auto c) J2K_LAMBDA {
+        out[c] =
+            format.type == F32 ? Ints(v[c]) : encoded_wide(v[c], format.type);
+      });
+    } else {
+      centred(x, out);
+      each([&](auto c)
+               J2K_LAMBDA { out[c] = limited(out[c], w.channel_[c].ints); });
+    }
+  }
+
+  template <bool SCALED>
+  J2K_INLINE void elements(size_t x, Pixels<Shorts>& out) const {
+    if constexpr (SCALED) {
+      Pixels<Floats> a, b;
+      scaled(x, a), scaled(x + kLanes<float>, b);
+      each([&](auto c) J2K_LAMBDA {
+        if (sizeof(E) == 2 && format.type == BF16) {
+          out[c] = saturated(brain_float(a[c]), brain_float(b[c]));
+        } else if (sizeof(E) == 2 && format.type == F16) {
+          out[c] = halves(a[c], b[c]);
+        } else {
+          out[c] = truncated(rounded(a[c]), rounded(b[c]));
+        }
+      });
+      return;
+    } else if constexpr (sizeof(T) == 2) {
+      coloured(x, out);
+    } else {
+      Pixels<Ints> a, b;
+      centred(x, a), centred(x + kLanes<i32>, b);
+      each([&](auto c) J2K_LAMBDA { out[c] = saturated(a[c], b[c]); });
+    }
+    each([&](auto c)
+             J2K_LAMBDA { out[c] = limited(out[c], w.channel_[c].shorts); });
+  }
+
+  template <bool SCALED>
+  J2K_INLINE void elements(size_t x, Pixels<Bytes>& out) const {
+    Pixels<Shorts> a, b;
+    elements<SCALED>(x, a), elements<SCALED>(x + kLanes<i16>, b);
+    each([&](auto c) J2K_LAMBDA { out[c] = truncated(a[c], b[c]); });
+  }
+
+  // `offset` is that of the first pixel, in elements.
+  template <bool SCALED>
+  [[gnu::noinline]] void write(i64 offset, u32 count) const {
+    const RowWriter local = *this;
+    const i64 stride = w.x_stride_, size = sizeof(E);
+    const u32 step = min(count, kN);
+    u8* const interleaved = step == kN ? w.interleaved_ : nullptr;
+    const bool dense = step == kN && (stride == 1 || stride == -1);
+    // The last vector overlaps the one before it.
+    for (u32 next = 0; next < count; next += kN) {
+      i64 x = min(next, count - step);
+      Pixels<Vector<E>> v;
+      local.template elements<SCALED>(x, v);
+      if (!interleaved && !dense) {
+        each([&](auto c) J2K_LAMBDA {
+          scatter(
+              v[c], w.channel_[c].origin, offset + x * stride, stride, step);
+        });
+        continue;
+      }
+      if (stride < 0) {
+        each([&](auto c) J2K_LAMBDA { v[c] = reversed(v[c]); });
+        x += kN - 1;
+      }
+      i64 at = (offset + x * stride) * size;
+      if constexpr (CHANNELS == 3) {
+        if (interleaved) {
+          Pixels<Vector<E>> ordered;
+          each([&](auto c) J2K_LAMBDA { ordered[w.channel_[c].slot] = v[c]; });
+          store_interleaved(interleaved + at, ordered);
+          continue;
+        }
+      }
+      each([&](auto c) J2K_LAMBDA {
+        if (u8* origin = w.channel_[c].origin) store(origin + at, v[c]);
+      });
+    }
+  }
+
+  [[gnu::noinline]] static void scatter(
+      Vector<E> v, u8* origin, i64 offset, i64 stride, u32 count) {
+    if (!origin) return;
+    E lanes[kN];
+    store(lanes, v);
+    for (u32 i = 0; i < count; ++i) {
+      store(origin + (offset + i * stride) * i64(sizeof(E)), lanes[i]);
+    }
+  }
+};
+
+Writer::Writer(
+    const Target& target, u32 channels, Input input, const Buffers& to)
+    : channels_(channels),
+      input_(input),
+      format_(to.plan->format_of(target.buffer)),
+      x_stride_(target.x_stride),
+      y_stride_(target.y_stride) {
+  format_.scaled |= input == Filtered;
+  i64 first = INT64_MAX;
+  for (u32 c = 0; c < channels; ++c) {
+    first = min(first, target.channels[c].offset);
+  }
+  u32 slots = 0;
+  for (u32 c = 0; c < channels; ++c) {
+    auto [kept, offset, range, affine] = target.channels[c];
+    Channel& channel = channel_[c] = Channel{};
+    if (!kept) continue;
+    i32 keep = range.toggle ? i32(2 * u32(range.mid) - 1) : -1;
+    i32 add = (range.toggle ? 0 : range.mid) - range.bias;
+    channel.ints = {
+        splat(-range.mid), splat(range.mid - 1), splat(keep), splat(add)};
+    channel.shorts = {
+        splat(i16(-range.mid)), splat(i16(range.mid - 1)), splat(i16(keep)),
+        splat(i16(add))};
+    channel.scale = splat(affine.scale), channel.offset = splat(affine.offset);
+    channel.low = splat(affine.low), channel.high = splat(affine.high);
+    channel.origin = to.at(target.buffer, offset);
+    channel.slot = u32(min<i64>(offset - first, 3));
+    slots |= 1 << channel.slot;
+  }
+  bool whole = slots == 7 && std::abs(x_stride_) == 3;
+  interleaved_ = whole ? to.at(target.buffer, first) : nullptr;
+}
+
+template <class T>
+void Writer::write(
+    const std::array<const T*, 3>& rows, u32 x, u32 y, u32 count) const {
+  i64 offset = x * x_stride_ + y * y_stride_;
+  auto run = [&](const auto& row) {
+    if (format_.scaled) return row.template write<true>(offset, count);
+    row.template write<false>(offset, count);
+  };
+  auto of_size = [&]<class E>(E) {
+    if (channels_ == 3) return run(RowWriter<T, E, 3>{*this, rows});
+    run(RowWriter<T, E, 1>{*this, rows});
+  };
+  u32 size = size_of(format_.type);
+  size == 1 ? of_size(u8()) : size == 2 ? of_size(i16()) : of_size(i32());
+}
+
+template void Writer::write(
+    const std::array<const i16*, 3>&, u32, u32, u32) const;
+template void Writer::write(
+    const std::array<const i32*, 3>&, u32, u32, u32) const;
+template void Writer::write(
+    const std::array<const float*, 3>&, u32, u32, u32) const;
+
+} // namespace j2k::cpu::J2K_SIMD

@@ -1,0 +1,52 @@
+// The last step for a row that is in cache: colour, range, scale, type, flip
+// and layout, in one loop.
+#pragma once
+
+#include "cpu/buffers.h"
+#include "cpu/simd/shuffle.h"
+
+namespace j2k::cpu::J2K_SIMD {
+
+class Writer {
+ public:
+  enum Input {
+    Centred,  // as for a Store
+    Colour,   // the same, before to_rgb()
+    Filtered, // stored values that a Resize has blended, in floats
+  };
+
+  Writer(const Target& target, u32 channels, Input input, const Buffers& to);
+
+  // Writes `count` pixels, from the target's (x, y). T is i16, i32 or float.
+  // Each row must have kSpare readable samples after these.
+  template <class T>
+  void write(
+      const std::array<const T*, 3>& rows, u32 x, u32 y, u32 count) const;
+  static constexpr u32 kSpare = kVectorBytes;
+
+ private:
+  template <class T, class E, u32 CHANNELS>
+  friend struct RowWriter;
+
+  // stored() as (clamp(x, low, high) & keep) + add.
+  template <class V>
+  struct Limits {
+    V low, high, keep, add;
+  };
+  struct Channel {
+    Limits<Shorts> shorts;
+    Limits<Ints> ints;
+    Floats scale, offset, low, high;
+    u8* origin; // null unless it is kept
+    u32 slot;   // its place in an interleaved pixel
+  };
+
+  std::array<Channel, 3> channel_;
+  u32 channels_;
+  Input input_;
+  Format format_;
+  i64 x_stride_, y_stride_; // in elements
+  u8* interleaved_;         // the origin, if the channels fill whole pixels
+};
+
+} // namespace j2k::cpu::J2K_SIMD

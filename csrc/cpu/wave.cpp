@@ -1,0 +1,305 @@
+#include "cpu/wave.h"
+
+#include <tuple>
+#include <utility>
+
+namespace j2k::cpu {
+namespace {
+
+// HT waves should stay in a core's cache. Classic ones need enough blocks for
+// every vector to find like ones.
+constexpr u64 kHtWaveSamples = 1 << 17;
+constexpr size_t kClassicWaveBytes = 8 << 20;
+
+std::span<const Plane> planes_of(const Piece& piece, const Store& store) {
+  return {&piece.planes[store.first_plane], store.planes};
+}
+std::span<const Band> bands_of(const Piece& piece, const Plane& plane) {
+  return {&piece.bands[plane.first_band], 3u * plane.levels + 1};
+}
+std::span<const Block> blocks_of(const Piece& piece, const Band& band) {
+  return {piece.blocks.data() + band.first_block, band.columns * band.rows};
+}
+std::span<const Store> stores_of(const Share& share) {
+  const Store* stores = share.piece->stores.data();
+  return {stores + share.first_store, stores + share.end_store};
+}
+
+bool is_narrow(const Piece& piece, const Store& store) {
+  return std::ranges::all_of(planes_of(piece, store), [](const Plane& plane) {
+    return plane.bits <= 15;
+  });
+}
+
+// A block's rows would share a few cache sets if this were a round number.
+size_t pitch_of(const Band& band, bool narrow) {
+  size_t bytes = size_t(band.area.width()) * (narrow ? 2 : 4);
+  return bytes < 256 ? bytes : round_up(bytes, 64) | 64;
+}
+
+size_t padded(size_t bytes) {
+  return round_up(bytes, 64);
+}
+
+void measure(Share& share, const Store& store) {
+  const Piece& piece = *share.piece;
+  bool narrow = is_narrow(piece, store);
+  for (const Plane& plane : planes_of(piece, store)) {
+    u64 decoded = 0;
+    for (const Band& band : bands_of(piece, plane)) {
+      if (!band.columns) continue;
+      share.bytes += padded(pitch_of(band, narrow) * band.area.height());
+      decoded += band.area.area();
+      // Only a mixed band can differ from its first block.
+      if (piece.blocks[band.first_block].style & HT) continue;
+      share.classic_blocks += band.columns * band.rows;
+    }
+    share.samples += max(decoded, store.window.area());
+  }
+}
+
+std::vector<Share> shares_of(const Piece& piece) {
+  u64 staged = piece.elements[1] + piece.elements[2];
+  std::vector<Share> shares{{&piece, 0, 0}};
+  shares[0].bytes =
+      padded(4 * piece.elements[1]) + padded(4 * piece.elements[2]);
+  shares[0].samples = staged;
+  for (const Fill& fill : piece.fills) {
+    shares[0].samples += fill.length * fill.rows / 8;
+  }
+  if (piece.resize) shares[0].samples += piece.elements[0];
+  for (u32 i = 0; i < piece.stores.size(); ++i) {
+    if (i && !staged) shares.push_back({&piece, i, i});
+    measure(shares.back(), piece.stores[i]);
+    shares.back().end_store = i + 1;
+  }
+  return shares;
+}
+
+// The dearest first, so that the last tasks are short.
+bool classic_order(const BlockJob& a, const BlockJob& b) {
+  auto key = [](const Block& block) {
+    return std::tuple(
+        block.width * block.height, block.width, block.passes, block.bytes);
+  };
+  return key(*a.block) > key(*b.block);
+}
+
+u32 classic_span(u64 blocks, u32 threads, u32 lanes) {
+  u64 vectors = threads == 1 ? 8 : blocks / (4 * threads * lanes);
+  if (vectors) return u32(min<u64>(vectors, 8)) * lanes;
+  return std::clamp(ceil_div(blocks, threads), 1u, lanes);
+}
+
+void clear(std::span<BlockJob> jobs) {
+  for (const BlockJob& job : jobs) {
+    size_t size = job.narrow ? 2 : 4;
+    for (size_t y = 0; y < job.block->height; ++y) {
+      u8* row = static_cast<u8*>(job.out) + y * job.pitch * size;
+      std::memset(row, 0, job.block->width * size);
+    }
+  }
+}
+
+template <class T>
+void fill_with(u8* to, i64 count, u32 bits) {
+  std::fill_n(reinterpret_cast<T*>(to), count, T(bits));
+}
+
+} // namespace
+
+size_t bytes_of(std::span<const Share> shares) {
+  size_t bytes = 2 * kOverread;
+  for (const Share& share : shares) bytes += share.bytes;
+  return bytes;
+}
+
+Batch::Batch(
+    const Plan& plan, std::span<void* const> arrays, const Kernels& kernels,
+    ThreadPool& pool)
+    : plan(plan), arrays(arrays), kernels(kernels) {
+  std::vector<std::vector<Share>> by_piece(plan.pieces.size());
+  pool.run(by_piece.size(), [&](size_t i) {
+    by_piece[i] = shares_of(plan.pieces[i]);
+  });
+  for (auto& some : by_piece) {
+    shares.insert(shares.end(), some.begin(), some.end());
+  }
+
+  u64 samples = 0, blocks = 0;
+  for (auto first = shares.begin(), end = first; end != shares.end();) {
+    Share sum{};
+    do {
+      sum.bytes += end->bytes;
+      sum.samples += end->samples;
+      sum.classic_blocks += end->classic_blocks;
+    } while (++end != shares.end() &&
+             sum.bytes + end->bytes <= kClassicWaveBytes &&
+             (sum.classic_blocks || sum.samples < kHtWaveSamples));
+    waves.emplace_back(std::exchange(first, end), end);
+    samples += sum.samples;
+    blocks += sum.classic_blocks;
+  }
+
+  constexpr u64 kLeast = 1 << 16, kMost = 1 << 20;
+  threads = u32(std::clamp<u64>(samples / kLeast + blocks, 1, pool.size()));
+  u64 share = threads == 1 ? kMost : samples / (8 * threads);
+  task_samples = u32(std::clamp(share, kLeast, kMost));
+  classic_blocks = classic_span(blocks, threads, kernels.vector_bytes);
+}
+
+Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
+    : memory(cache.take(bytes_of(shares))), batch_(batch), shares_(shares) {
+  const Kernels& kernels = batch.kernels;
+  size_t bands = 0;
+  for (const Share& share : shares) {
+    for (const Store& store : stores_of(share)) {
+      for (const Plane& plane : planes_of(*share.piece, store)) {
+        bands += bands_of(*share.piece, plane).size();
+      }
+    }
+  }
+  bands_.reserve(bands); // StoreJobs point into it
+  for (const Share& share : shares) {
+    const Piece& piece = *share.piece;
+    buffers_.push_back(
+        {&batch.plan,
+         {Buffers::output(batch.plan, piece, batch.arrays),
+          allocate(4 * piece.elements[1]), allocate(4 * piece.elements[2])}});
+    for (const Store& store : stores_of(share)) {
+      place(piece, store, buffers_.back());
+    }
+  }
+
+  std::ranges::sort(classic_, classic_order);
+  add_spans(classic_, batch.classic_blocks, kernels.decode_classic);
+  size_t blocks = round_up(batch.task_samples / 4096, kernels.vector_bytes / 2);
+  add_spans(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });
+  add_spans(empty_, 4 * blocks, clear);
+
+  // A part repeats a few rows of its neighbours' wavelet, so it is not thin.
+  next_stage();
+  for (const StoreJob& job : stores_) {
+    add_parts(job.store->window, job.store->planes, 64, [&](Rect part) {
+      kernels.store(job, part);
+    });
+  }
+  auto each_piece = [&](auto add) {
+    for (size_t i = 0; i < shares.size(); ++i) {
+      if (!shares[i].first_store) add(*shares[i].piece, buffers_[i]);
+    }
+    next_stage();
+  };
+  each_piece([&](const Piece& piece, const Buffers& buffers) {
+    for (const Fill& fill : piece.fills) add_fill(fill, buffers);
+  });
+  each_piece([&](const Piece& piece, const Buffers& buffers) {
+    for (const Render& render : piece.renders) {
+      add_parts(render.window, render.channels, 1, [&](Rect part) {
+        kernels.render(piece, render, buffers, part);
+      });
+    }
+  });
+  each_piece([&](const Piece& piece, const Buffers& buffers) {
+    if (!piece.resize) return;
+    Rect whole{0, 0, piece.resize->x.outputs, piece.resize->y.outputs};
+    u64 cost = (piece.elements[0] + piece.elements[2]) / whole.area();
+    add_parts(whole, cost, 16, [&](Rect part) {
+      kernels.resize(piece, buffers, part);
+    });
+  });
+}
+
+u8* Wave::allocate(size_t bytes) {
+  return memory.data() + std::exchange(used_, used_ + padded(bytes));
+}
+
+void Wave::place(
+    const Piece& piece, const Store& store, const Buffers& buffers) {
+  StoreJob job{&piece, &store, buffers, {}, is_narrow(piece, store)};
+  for (u32 c = 0; c < store.planes; ++c) {
+    job.bands[c] = bands_.data() + bands_.size();
+    for (const Band& band : bands_of(piece, planes_of(piece, store)[c])) {
+      bands_.push_back(place(piece, band, job.narrow));
+    }
+  }
+  stores_.push_back(job);
+}
+
+Coefficients Wave::place(const Piece& piece, const Band& band, bool narrow) {
+  if (!band.columns) return {};
+  size_t pitch = pitch_of(band, narrow), size = narrow ? 2 : 4;
+  u8* data = allocate(pitch * band.area.height());
+  for (const Block& block : blocks_of(piece, band)) {
+    u8* out = data + (block.y - band.area.y0) * pitch +
+              (block.x - band.area.x0) * size;
+    auto& jobs = !block.passes ? empty_ : block.style & HT ? ht_ : classic_;
+    jobs.push_back(
+        {&block, piece.chunks_of(block), out, u32(pitch / size), narrow});
+  }
+  return {data, pitch};
+}
+
+void Wave::decode_ht(std::span<BlockJob> jobs) {
+  std::vector<const Block*> corrupt;
+  batch_.kernels.decode_ht(jobs, corrupt);
+  for (const Block* block : corrupt) {
+    auto owner = std::ranges::find_if(shares_, [&](const Share& share) {
+      const std::vector<Block>& blocks = share.piece->blocks;
+      return !std::less()(block, blocks.data()) &&
+             std::less()(block, blocks.data() + blocks.size());
+    });
+    std::lock_guard lock(batch_.mutex);
+    batch_.corrupt.push_back(owner->piece->image);
+  }
+}
+
+template <class F>
+void Wave::add_spans(std::span<BlockJob> jobs, size_t length, F run) {
+  for (size_t i = 0; i < jobs.size(); i += length) {
+    auto some = jobs.subspan(i, min(length, jobs.size() - i));
+    tasks.push_back({after_, [=] { run(some); }});
+  }
+}
+
+// `cost` is that of a pixel, in samples.
+template <class F>
+void Wave::add_parts(Rect window, u64 cost, u32 least_rows, F run) {
+  if (window.empty()) return;
+  auto evenly = [](u32 length, u64 most, u32 multiple) {
+    return round_up(u64(ceil_div(length, ceil_div(length, most))), multiple);
+  };
+  u64 width = evenly(window.width(), kPartWidth, 64);
+  u64 rows = max<u64>(batch_.task_samples / (width * cost), least_rows);
+  u64 height = evenly(window.height(), rows, min(least_rows, 16u));
+  for (u64 y = window.y0; y < window.y1; y += height) {
+    for (u64 x = window.x0; x < window.x1; x += width) {
+      Rect part{
+          u32(x), u32(y), u32(min<u64>(x + width, window.x1)),
+          u32(min<u64>(y + height, window.y1))};
+      tasks.push_back({after_, [=] { run(part); }});
+    }
+  }
+}
+
+void Wave::add_fill(const Fill& fill, const Buffers& buffers) {
+  Format format = batch_.plan.format_of(fill.buffer);
+  u32 size = size_of(format.type);
+  auto write = size == 1   ? fill_with<u8>
+               : size == 2 ? fill_with<u16>
+                           : fill_with<u32>;
+  i64 total = fill.length * fill.rows, step = 4 * batch_.task_samples;
+  for (i64 first = 0; first < total; first += step) {
+    auto run = [=, &fill, &buffers, end = min(first + step, total)] {
+      for (i64 i = first, count; i < end; i += count) {
+        i64 x = i % fill.length, y = i / fill.length;
+        count = min(fill.length - x, end - i);
+        u8* to = buffers.at(fill.buffer, fill.offset + y * fill.pitch + x);
+        write(to, count, format.fill_bits);
+      }
+    };
+    tasks.push_back({after_, run});
+  }
+}
+
+} // namespace j2k::cpu

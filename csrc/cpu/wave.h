@@ -1,0 +1,81 @@
+// A wave is a few images or tiles whose coefficients are in memory together:
+// first all of their blocks are decoded, and then all of their pixels written.
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "common/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+
+namespace j2k::cpu {
+
+// Consecutive Stores of a Piece. The first Share also has the rest of the
+// Piece's work, and is the only one if that depends on the Stores.
+struct Share {
+  const Piece* piece;
+  u32 first_store, end_store;
+  size_t bytes = 0; // of working memory
+  u64 samples = 0;  // decoded or written, whichever are more
+  u64 classic_blocks = 0;
+};
+
+// One call of decode(), cut up for its threads.
+struct Batch {
+  Batch(
+      const Plan& plan, std::span<void* const> arrays, const Kernels& kernels,
+      ThreadPool& pool);
+
+  const Plan& plan;
+  const std::span<void* const> arrays;
+  const Kernels& kernels;
+  std::vector<Share> shares;
+  std::vector<std::span<const Share>> waves;
+  u32 threads;        // that are worth waking
+  u32 task_samples;   // for all but classic blocks
+  u32 classic_blocks; // in a task
+
+  std::mutex mutex;
+  std::vector<u32> corrupt; // images, in any order, perhaps repeated
+};
+
+size_t bytes_of(std::span<const Share> shares);
+
+class Wave {
+ public:
+  // It may start when the wave has finished `after` tasks, all earlier ones.
+  struct Task {
+    size_t after;
+    std::function<void()> run;
+  };
+
+  Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache);
+  Wave(const Wave&) = delete;
+
+  std::vector<Task> tasks;
+  Memory memory;
+
+ private:
+  u8* allocate(size_t bytes);
+  void place(const Piece& piece, const Store& store, const Buffers& buffers);
+  Coefficients place(const Piece& piece, const Band& band, bool narrow);
+  void decode_ht(std::span<BlockJob> jobs);
+
+  void next_stage() { after_ = tasks.size(); }
+  template <class F>
+  void add_spans(std::span<BlockJob> jobs, size_t length, F run);
+  template <class F>
+  void add_parts(Rect window, u64 cost, u32 least_rows, F run);
+  void add_fill(const Fill& fill, const Buffers& buffers);
+
+  Batch& batch_;
+  const std::span<const Share> shares_;
+  size_t used_ = kOverread, after_ = 0;
+  std::vector<Buffers> buffers_; // by Share
+  std::vector<Coefficients> bands_;
+  std::vector<StoreJob> stores_;
+  std::vector<BlockJob> classic_, ht_, empty_;
+};
+
+} // namespace j2k::cpu
