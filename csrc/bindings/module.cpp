@@ -17,7 +17,7 @@ void make_pool(ThreadPool* self, unsigned threads, unsigned long main_thread) {
 
 std::vector<u32> decode_cpu(
     const PyPlan& py, nb::list arrays, ThreadPool& pool,
-    const std::string& simd_level) {
+    const std::string& simd_level, cpu::MemoryCache& cache) {
   const Plan& plan = py.plan;
   std::deque<PyBuffer> buffers;
   std::vector<void*> data;
@@ -27,7 +27,7 @@ std::vector<u32> decode_cpu(
     data.push_back(buffers.back().data(elements * size_of(plan.format.type)));
   }
   WithoutGil release;
-  return cpu::decode(plan, data, pool, simd_level);
+  return cpu::decode(plan, data, pool, simd_level, &cache);
 }
 
 } // namespace
@@ -54,6 +54,9 @@ NB_MODULE(_core, m) {
       failure);
 
   nb::class_<ThreadPool>(m, "ThreadPool").def("__init__", make_pool);
+  nb::class_<cpu::MemoryCache>(m, "MemoryCache")
+      .def(nb::init<>())
+      .def("trim", &cpu::MemoryCache::trim);
   bind_images(m);
   bind_plans(m);
   m.def("simd_levels", cpu::simd_levels);

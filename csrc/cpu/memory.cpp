@@ -48,22 +48,17 @@ void MemoryCache::give(Memory memory) {
   idle_.push_back(std::move(memory));
 }
 
-void MemoryCache::trim(size_t bytes) {
+size_t MemoryCache::trim(size_t limit) {
   std::lock_guard lock(mutex_);
+  size_t kept = 0;
   for (size_t i = idle_.size(); i--;) {
-    if (idle_[i].size() <= bytes) {
-      bytes -= idle_[i].size();
+    if (kept + idle_[i].size() <= limit) {
+      kept += idle_[i].size();
     } else {
       idle_.erase(idle_.begin() + i);
     }
   }
-}
-
-size_t MemoryCache::bytes() const {
-  std::lock_guard lock(mutex_);
-  size_t total = 0;
-  for (const Memory& memory : idle_) total += memory.size();
-  return total;
+  return kept;
 }
 
 } // namespace j2k::cpu

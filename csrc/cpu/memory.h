@@ -36,12 +36,11 @@ class MemoryCache {
   Memory take(size_t bytes);
   void give(Memory memory);
 
-  // Frees all but `bytes`.
-  void trim(size_t bytes = 0);
-  size_t bytes() const;
+  // Keeps at most `limit` bytes, and returns how many.
+  size_t trim(size_t limit);
 
  private:
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::vector<Memory> idle_; // the most recently used last
 };
 

@@ -1,6 +1,5 @@
 #include "cpu/wave.h"
 
-#include <tuple>
 #include <utility>
 
 namespace j2k::cpu {
@@ -74,15 +73,6 @@ std::vector<Share> shares_of(const Piece& piece) {
     shares.back().end_store = i + 1;
   }
   return shares;
-}
-
-// The dearest first, so that the last tasks are short.
-bool classic_order(const BlockJob& a, const BlockJob& b) {
-  auto key = [](const Block& block) {
-    return std::tuple(
-        block.width * block.height, block.width, block.passes, block.bytes);
-  };
-  return key(*a.block) > key(*b.block);
 }
 
 u32 classic_span(u64 blocks, u32 threads, u32 lanes) {
@@ -171,7 +161,10 @@ Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
     }
   }
 
-  std::ranges::sort(classic_, classic_order);
+  // The dearest go first, so that the last tasks are short.
+  std::ranges::sort(classic_, std::greater(), [](const BlockJob& job) {
+    return classic_order(*job.block);
+  });
   add_spans(classic_, batch.classic_blocks, kernels.decode_classic);
   size_t blocks = round_up(batch.task_samples / 4096, kernels.vector_bytes / 2);
   add_spans(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });

@@ -39,7 +39,10 @@ def start(
 
     def work() -> tuple[list[mx.array], list[int]]:
         began = time.perf_counter()
-        corrupt = _core.decode_cpu(plan, arrays, resources.pool, level)
+        corrupt = _core.decode_cpu(
+            plan, arrays, resources.pool, level, resources.coefficients
+        )
+        resources.trim_coefficients(resources.cache_limit)
         resources.lap("decode", began)
         return arrays, corrupt
 

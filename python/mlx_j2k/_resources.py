@@ -16,6 +16,7 @@ class Resources:
         self.pool = _core.ThreadPool(threads, threading.main_thread().ident or 0)
         self.background = ThreadPoolExecutor(1, "mlx-j2k")
         self._parses = _core.ParseCache()
+        self.coefficients = _core.MemoryCache()
         self.kernels: dict[Any, Any] = {}
         self.counts: Counter[str] = Counter()
         self.seconds: defaultdict[str, float] = defaultdict(float)
@@ -69,12 +70,19 @@ class Resources:
         self._parse_bytes = self._parses.touch(batch, room)
 
     def cached_bytes(self) -> int:
-        return self._trim_parses(self.cache_limit) + self._free_bytes
+        kept = self._trim_parses(self.cache_limit) + self._free_bytes
+        return kept + self.trim_coefficients(self.cache_limit)
+
+    def trim_coefficients(self, limit: int) -> int:
+        """The CPU's working memory has the room that the other caches leave."""
+        room = limit - self._free_bytes - self._parse_bytes
+        return self.coefficients.trim(max(room, 0))
 
     def trim(self, limit: int) -> None:
         self._reclaim()
         self._drop_buffers(limit)
         self._trim_parses(limit)
+        self.trim_coefficients(limit)
 
     def close(self) -> None:
         """Ends the threads. A late `wait` that needs some runs on its own."""

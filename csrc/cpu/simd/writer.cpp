@@ -75,15 +75,11 @@ J2K_INLINE void store_interleaved(u8* to, const V (&v)[3]) {
   constexpr u32 n = 16 / sizeof(v[0][0]);
 #if defined(J2K_NEON)
   if constexpr (n == 16) {
-    vst3q_u8(to, {uint8x16_t(v[0]), uint8x16_t(v[1]), uint8x16_t(v[2])});
+    vst3q_u8(to, load<uint8x16x3_t>(v));
   } else if constexpr (n == 8) {
-    vst3q_u16(
-        reinterpret_cast<u16*>(to),
-        {uint16x8_t(v[0]), uint16x8_t(v[1]), uint16x8_t(v[2])});
+    vst3q_u16(reinterpret_cast<u16*>(to), load<uint16x8x3_t>(v));
   } else {
-    vst3q_u32(
-        reinterpret_cast<u32*>(to),
-        {uint32x4_t(v[0]), uint32x4_t(v[1]), uint32x4_t(v[2])});
+    vst3q_u32(reinterpret_cast<u32*>(to), load<uint32x4x3_t>(v));
   }
 #else
   // Within a piece, element i of channel c goes to lane (3i + c) % n of one of
