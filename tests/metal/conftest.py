@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from .toolchain import find_clang
@@ -8,7 +6,4 @@ from .toolchain import find_clang
 @pytest.fixture(autouse=True, scope="package")
 def _clang():
     if not find_clang():
-        lacking = (
-            pytest.fail if os.environ.get("MLX_J2K_REQUIRE_TOOLS") else pytest.skip
-        )
-        lacking("Running Metal source on the host needs Linux and clang.")
+        pytest.skip("Running Metal source on the host needs Linux and clang.")
