@@ -59,6 +59,7 @@ NB_MODULE(_core, m) {
       .def("trim", &cpu::MemoryCache::trim);
   bind_images(m);
   bind_plans(m);
+  bind_gpu(m);
   m.def("simd_levels", cpu::simd_levels);
   m.def("decode_cpu", decode_cpu);
 }

@@ -1,9 +1,10 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+_T = TypeVar("_T")
 _Integers = NDArray[np.int64]
 _Floats = NDArray[np.float32]
 
@@ -86,6 +87,21 @@ class Plan:
 class MemoryCache:
     def trim(self, limit: int, /) -> int: ...
 
+class Part:
+    quads: int
+    status_offset: int
+    status_bytes: int
+    def runs(self) -> list[list[int]]: ...
+    def stage(
+        self,
+        buffer: Any,
+        pool: ThreadPool,
+        overlap: bool,
+        launch: Callable[[list[tuple[int, int, int, int]], int], _T],
+        /,
+    ) -> _T: ...
+    def corrupt_images(self, status: Any, /) -> list[int]: ...
+
 class ParseCache:
     def touch(self, batch: Batch, limit: int, /) -> int: ...
     def trim(self, limit: int, /) -> int: ...
@@ -100,6 +116,16 @@ def plan(
     keep_parses: bool,
     corrupt: dict[int, str],
 ) -> Plan: ...
+def split(
+    plan: Plan,
+    pool: ThreadPool,
+    part_bytes: int,
+    part_coded_bytes: int,
+    schedulers: int,
+    columns: int,
+    narrow: bool,
+    /,
+) -> list[Part]: ...
 def simd_levels() -> list[str]: ...
 def decode_cpu(
     plan: Plan,

@@ -2,16 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable
 
 import mlx.core as mx
 
 from . import _core
 from ._resources import Resources
-from ._types import DTYPES, Shape
-
-# Waits, and returns each group's array and the images with a corrupt block.
-Finish = Callable[[], tuple[list[mx.array], list[int]]]
+from ._types import DTYPES, Finish, Shape
 
 
 def simd_level() -> str:

@@ -55,6 +55,11 @@ def _call_on(device: int, name: str, *arguments: Any) -> None:
         _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 
+def _free(device: int, address: ctypes.c_void_p) -> None:
+    _call_on(device, "cuCtxSynchronize")  # a dropped batch may still be reading it
+    _call_on(device, "cuMemFreeHost", address)
+
+
 def pinned(device: int, size: int) -> memoryview:
     """Host memory that kernels reach at its own address, on any device."""
     portable_and_mapped = 3
@@ -67,6 +72,5 @@ def pinned(device: int, size: int) -> memoryview:
         portable_and_mapped,
     )
     memory = (ctypes.c_uint8 * size).from_address(address.value or 0)
-    # At exit, a kernel may still be reading it, and the process frees it anyway.
-    weakref.finalize(memory, _call_on, device, "cuMemFreeHost", address).atexit = False
+    weakref.finalize(memory, _free, device, address).atexit = False
     return memoryview(memory)

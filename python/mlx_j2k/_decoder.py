@@ -16,7 +16,7 @@ from ._kernel_options import KernelOptions, check_kernel
 from ._prepared import Batch, Prepared, Settings, gather
 from ._resources import Resources
 from ._result import Pending, Result, ragged
-from ._types import DTYPES
+from ._types import DTYPES, Finish
 
 _BACKENDS = ("cpu", "metal", "cuda")
 _COUNTS = "parses launches kernel_hits kernel_misses staged_bytes bytes_read".split()
@@ -262,7 +262,7 @@ class Decoder:
         return self._stream if stream is None else _devices.check_stream(stream)
 
     def _settings(self, backend: str) -> Settings:
-        pieces = _NO_LIMIT if backend == "cpu" else _gpu.piece_samples(backend)
+        pieces = _NO_LIMIT if backend == "cpu" else _gpu.BUDGETS[backend].piece_samples
         return Settings(self._strict, self._max_samples, pieces)
 
     def _prepare(
@@ -351,7 +351,7 @@ class Decoder:
 
     def _run(
         self, prepared: Prepared, backend: str, stream: Stream, background: bool
-    ) -> _cpu.Finish:
+    ) -> Finish:
         plan, shapes = prepared._plan, prepared._shapes()
         size = sum(map(math.prod, shapes)) * DTYPES[plan.type].size
         device = mx.Device(mx.cpu) if backend == "cpu" else _devices.device_of(stream)

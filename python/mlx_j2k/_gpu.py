@@ -1,0 +1,305 @@
+"""Runs a plan on a GPU: stages each part of it, and launches its kernels."""
+
+import math
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from . import _core, _cuda_driver, _devices, _kernels, _nvrtc
+from ._devices import Stream
+from ._errors import KINDS
+from ._kernel_options import KernelOptions, Template
+from ._kernels import PULL, SPECS, Launch, Spec
+from ._resources import Resources
+from ._types import DTYPES, Finish, Shape
+
+_CLASSIC, _HT, _COEFFICIENTS = range(3)
+
+
+class Budget(NamedTuple):
+    """How much one run of launches may take on. A larger batch is split."""
+
+    piece_samples: int
+    part_bytes: int
+    part_coded_bytes: int
+
+
+# macOS ends command buffers that hold the GPU for long, so Metal's are smaller.
+BUDGETS = {"cuda": Budget(2**26, 2**32, 2**29), "metal": Budget(2**24, 2**30, 2**25)}
+
+
+class _Limits(NamedTuple):
+    index: int
+    memory: int
+    schedulers: int
+    defaults: Template
+
+
+@cache
+def _limits(backend: str, index: int) -> _Limits:
+    device = mx.Device(_devices.gpu_device().type, index)
+    info = _devices.info_for(backend, device)
+    if not info.min_subgroup_size == info.max_subgroup_size == 32:
+        raise RuntimeError("[decode] The kernels need SIMD groups of 32 threads.")
+    # A SIMD group of the coefficients kernel takes a little over 6 KB.
+    most = min(info.max_threadgroup_size, info.shared_memory_size // 8192 * 32)
+    defaults: Template = (
+        ("GROUP", 128 if most >= 128 else 64),
+        # An Apple GPU's instruction cache has no room for unrolled loops.
+        ("TURNS", 2 if backend == "cuda" else 1),
+        ("COLUMNS", 8),
+        ("PACKED", True),
+        ("NARROW", mx.int16),
+    )
+    # Apple GPUs have too few schedulers for thin groups to pay.
+    schedulers = 0
+    if backend == "cuda":
+        schedulers = 4 * _cuda_driver.limits(index).multiprocessors
+    return _Limits(index, _devices.memory_of(device), schedulers, defaults)
+
+
+def _shared_words(count: int) -> mx.array:
+    """Host memory, which Metal shares with the GPU and MLX pools; aligned to 16."""
+    words = mx.zeros(count + 3, mx.uint32, stream=mx.cpu)
+    skip = -np.asarray(words).ctypes.data % 16 // 4
+    words = mx.as_strided(words, (count,), offset=skip, stream=mx.cpu)
+    mx.eval(words)
+    return words
+
+
+class _Flight:
+    """A part whose kernels have been launched."""
+
+    def __init__(
+        self,
+        resources: Resources,
+        part: _core.Part,
+        output: mx.array,
+        status: mx.array | None,
+        pinned: memoryview | None,
+    ) -> None:
+        self._resources = resources
+        self._part = part
+        self._output = output
+        self._status = status
+        self._pinned = pinned
+        self._corrupt: list[int] | None = None
+
+    def land(self) -> list[int]:
+        """Waits, and returns the images that have a corrupt block."""
+        if self._corrupt is None:
+            mx.eval(self._output)
+            self._corrupt, part = [], self._part
+            if self._pinned:
+                self._corrupt = part.corrupt_images(self._pinned[part.status_offset :])
+                self._resources.give("pinned", self._pinned)
+            elif self._status is not None:
+                self._corrupt = part.corrupt_images(self._status)
+        return self._corrupt
+
+
+class Gpu:
+    """The launches of one batch."""
+
+    def __init__(
+        self, resources: Resources, backend: str, stream: Stream, options: KernelOptions
+    ) -> None:
+        self._resources = resources
+        self._backend = backend
+        self._stream = stream
+        self._options = options
+        self._limits = _limits(backend, _devices.index_of(_devices.device_of(stream)))
+        self._template = self._limits.defaults
+        for name, value in options.template_args:
+            kept = (pair for pair in self._template if pair[0] != name)
+            self._template = (*kept, (name, value))
+        self._launches = self._misses = 0
+
+    def precompile(self) -> None:
+        """Compiles the CUDA kernels side by side, rather than as they are needed."""
+        if self._backend == "cuda":
+            architecture = _cuda_driver.architecture(self._limits.index)
+            sources = [
+                _kernels.cuda_source(spec, spec.select(self._template))
+                for spec in (*SPECS, PULL)
+            ]
+            with ThreadPoolExecutor(len(sources)) as pool:
+                list(pool.map(_nvrtc.cubin, sources, [architecture] * len(sources)))
+
+    def start(self, plan: _core.Plan, shapes: list[Shape], planar: bool) -> Finish:
+        resources = self._resources
+        clock = time.perf_counter()
+        parts = self._split(plan)
+        clock = resources.lap("lay out", clock)
+        flights: list[_Flight] = []
+        assembly = _Assembly(shapes, DTYPES[plan.type], planar, self._stream)
+        for part in parts:
+            if len(flights) > 1:  # so that at most two parts have scratch memory
+                flights[-2].land()
+            flights.append(self._stage(part, assembly))
+        arrays = assembly.join()
+        hits = self._launches - self._misses
+        resources.count(
+            launches=self._launches, kernel_hits=hits, kernel_misses=self._misses
+        )
+        resources.lap("copy and launch", clock)
+
+        def land() -> list[int]:
+            return sorted({image for flight in flights for image in flight.land()})
+
+        def finish() -> tuple[list[mx.array], list[int]]:
+            clock = time.perf_counter()
+            mx.eval(arrays)
+            dropped.detach()
+            corrupt = land()
+            resources.lap("wait for the GPU", clock)
+            return arrays, corrupt
+
+        # Pinned memory may be reused only once the kernels are done with it.
+        dropped = weakref.finalize(finish, resources.abandoned.append, land)
+        return finish
+
+    def _split(self, plan: _core.Plan) -> list[_core.Part]:
+        budget, template = BUDGETS[self._backend], dict(self._template)
+        try:
+            return _core.split(
+                plan,
+                self._resources.pool,
+                min(budget.part_bytes, self._limits.memory // 8),
+                budget.part_coded_bytes,
+                self._limits.schedulers,
+                8 if template["COLUMNS"] == 8 else 4,
+                template["NARROW"] == mx.int16,
+            )
+        except _core.Failure as failure:
+            fault, cause = failure.args
+        raise KINDS[fault](f"[decode] In this batch, {cause}.")
+
+    def _stage(self, part: _core.Part, assembly: "_Assembly") -> _Flight:
+        resources, size = self._resources, part.status_offset + part.status_bytes
+        pinned = tables = None
+        if self._backend == "cuda":
+            allocate = partial(_cuda_driver.pinned, self._limits.index)
+            pinned = resources.take("pinned", size, allocate)
+        else:
+            tables = _shared_words(size // 4 + 1)
+
+        def launch(steps: list[tuple[int, int, int, int]], address: int) -> _Flight:
+            output, status = self._launch_all(part, tables, steps, address)
+            mx.async_eval(output, assembly.add(output, part.runs()))
+            return _Flight(resources, part, output, status, pinned)
+
+        buffer = tables if pinned is None else pinned
+        return part.stage(buffer, resources.pool, pinned is not None, launch)
+
+    def _launch_all(
+        self,
+        part: _core.Part,
+        tables: mx.array | None,
+        steps: list[tuple[int, int, int, int]],
+        address: int,
+    ) -> tuple[mx.array, mx.array | None]:
+        if tables is None:
+            threads = min(part.quads // 8 + 1, 32 * PULL.group)
+            tables = self._launch(
+                PULL, (), part.quads, threads, 4 * part.quads, address
+            )[0]
+        address += part.status_offset
+        # A launch that has no use for an earlier result is given the tables.
+        first = second = tables
+        status = None
+        for kernel, header, threads, words in steps:
+            reports = part.status_bytes if kernel == _COEFFICIENTS else 0
+            inputs = (
+                (tables, tables, tables) if kernel <= _HT else (tables, first, second)
+            )
+            outputs = self._launch(
+                SPECS[kernel], inputs, header, threads, words, address, reports
+            )
+            if kernel in (_CLASSIC, _COEFFICIENTS):
+                first = outputs[0]
+            else:
+                second = outputs[0]
+            if kernel == _COEFFICIENTS:
+                second, status = tables, outputs[-1]
+        return second, status
+
+    def _launch(
+        self,
+        spec: Spec,
+        inputs: tuple[mx.array, ...],
+        header: int,
+        threads: int,
+        words: int,
+        address: int,
+        status_bytes: int = 0,
+    ) -> list[mx.array]:
+        template = spec.select(self._template)
+        key = (spec.name, template, self._limits.index)
+        kernel = self._resources.kernels.get(key)
+        if kernel is None:
+            if self._backend == "cuda":
+                architecture = _cuda_driver.architecture(self._limits.index)
+                kernel = _kernels.cuda(spec, template, architecture)
+            else:
+                kernel = _kernels.metal(spec, template)
+            self._resources.kernels[key] = kernel
+            self._misses += 1
+        self._launches += 1
+        threads += -threads % spec.threads(template)
+        launch = Launch(
+            inputs,
+            header,
+            threads,
+            words,
+            status_bytes,
+            address,
+            self._options,
+            self._stream,
+        )
+        outputs: list[mx.array] = kernel(launch)
+        return outputs
+
+
+class _Assembly:
+    """Cuts the parts' flat outputs into each group's array."""
+
+    def __init__(
+        self, shapes: list[Shape], dtype: mx.Dtype, planar: bool, stream: Stream
+    ) -> None:
+        self._shapes = shapes
+        self._dtype = dtype
+        self._axis = 2 if planar else 1
+        self._stream = stream
+        self._whole: list[list[mx.array]] = [[] for _ in shapes]
+        self._rows: list[mx.array] = []  # of an image that is not complete yet
+
+    def add(self, words: mx.array, runs: list[list[int]]) -> list[mx.array]:
+        """Returns the views that it made, none of which is a copy."""
+        stream, axis = self._stream, self._axis
+        flat, start, views = mx.view(words, self._dtype, stream=stream), 0, []
+        for group, images, rows in runs:
+            shape = [images, *self._shapes[group][1:]]
+            height, shape[axis] = shape[axis], rows
+            views.append(mx.as_strided(flat, shape, offset=start, stream=stream))
+            start += math.prod(shape)
+            self._rows.append(views[-1])
+            if sum(view.shape[axis] for view in self._rows) == height:
+                self._whole[group].append(self._joined(self._rows, axis))
+                self._rows = []
+        return views
+
+    def join(self) -> list[mx.array]:
+        arrays = [self._joined(views, 0) for views in self._whole]
+        mx.async_eval(arrays)
+        return arrays
+
+    def _joined(self, arrays: list[mx.array], axis: int) -> mx.array:
+        if len(arrays) == 1:
+            return arrays[0]
+        return mx.concatenate(arrays, axis, stream=self._stream)

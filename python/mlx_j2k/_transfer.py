@@ -22,10 +22,10 @@ def staged(resources: Resources, array: mx.array) -> mx.array:
 
 def widened(array: mx.array, dtype: mx.Dtype) -> mx.array:
     """The array in a 64-bit type, rounded and saturated if that is an integer."""
-    with mx.stream(mx.cpu):  # Metal has no float64
-        if array.dtype == mx.float32 and dtype != mx.float64:
-            limits = mx.iinfo(dtype)
-            # The largest float that the type holds.
-            top = float(np.nextafter(np.float32(limits.max), np.float32(0)))
-            array = mx.clip(mx.round(array), float(limits.min), top)
-        return array.astype(dtype)
+    cpu = mx.Device(mx.cpu)  # Metal has no float64
+    if array.dtype == mx.float32 and dtype != mx.float64:
+        limits = mx.iinfo(dtype)
+        # The largest float that the type holds.
+        top = float(np.nextafter(np.float32(limits.max), np.float32(0)))
+        array = mx.clip(mx.round(array, stream=cpu), float(limits.min), top, stream=cpu)
+    return array.astype(dtype, stream=cpu)

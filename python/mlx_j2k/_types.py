@@ -1,5 +1,7 @@
 """What the extension's enumerations stand for."""
 
+from collections.abc import Callable
+
 import mlx.core as mx
 
 # In the order of j2k::Type.
@@ -19,3 +21,7 @@ DTYPES = (
 COLORS = ("auto", "ycbcr", "raw")
 
 Shape = tuple[int, ...]
+
+# What a back end returns: it waits, and gives each group's array and the images
+# that have a corrupt block.
+Finish = Callable[[], tuple[list[mx.array], list[int]]]

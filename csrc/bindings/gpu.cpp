@@ -1,0 +1,85 @@
+#include "bindings/bindings.h"
+#include "gpu/part.h"
+
+namespace j2k {
+namespace {
+
+using Steps = std::vector<std::tuple<u32, u32, u64, u64>>;
+
+struct PyPart {
+  std::unique_ptr<gpu::Part> part;
+  nb::object plan;
+};
+
+std::vector<PyPart> split(
+    nb::object plan, ThreadPool& pool, u64 part_bytes, u64 part_coded_bytes,
+    u32 schedulers, u32 columns, bool narrow) {
+  const Plan& native = nb::cast<PyPlan&>(plan).plan;
+  std::vector<std::unique_ptr<gpu::Part>> parts;
+  {
+    WithoutGil release;
+    gpu::Device device{
+        part_bytes, part_coded_bytes, schedulers, columns, narrow};
+    parts = gpu::Part::split(native, device, pool);
+  }
+  std::vector<PyPart> out;
+  for (auto& part : parts) out.push_back({std::move(part), plan});
+  return out;
+}
+
+// Fills `buffer`, and calls launch(steps, its address); if `overlap`,
+// meanwhile.
+nb::object stage(
+    PyPart& self, nb::handle buffer, ThreadPool& pool, bool overlap,
+    nb::callable launch) {
+  gpu::Part& part = *self.part;
+  PyBuffer memory(buffer);
+  auto address = reinterpret_cast<uintptr_t>(
+      memory.data(part.status_offset() + part.status_bytes()));
+  // However this ends, no thread is left writing.
+  struct Finisher {
+    gpu::Part& part;
+    ThreadPool& pool;
+    ~Finisher() {
+      WithoutGil release;
+      part.finish(pool);
+    }
+  } finisher{part, pool};
+  Steps steps;
+  {
+    WithoutGil release;
+    for (auto& s :
+         part.start(reinterpret_cast<Quad*>(address), pool, overlap)) {
+      steps.emplace_back(u32(s.kernel), s.header, s.threads, s.words);
+    }
+  }
+  return launch(steps, address);
+}
+
+} // namespace
+
+void bind_gpu(nb::module_& m) {
+  nb::class_<PyPart>(m, "Part")
+      .def_prop_ro("quads", [](PyPart& p) { return p.part->quads(); })
+      .def_prop_ro(
+          "status_offset", [](PyPart& p) { return p.part->status_offset(); })
+      .def_prop_ro(
+          "status_bytes", [](PyPart& p) { return p.part->status_bytes(); })
+      .def(
+          "runs",
+          [](PyPart& p) {
+            std::vector<std::array<u32, 3>> runs;
+            for (auto& r : p.part->runs())
+              runs.push_back({r.group, r.images, r.rows});
+            return runs;
+          })
+      .def("stage", stage)
+      .def("corrupt_images", [](PyPart& p, nb::handle status) {
+        PyBuffer bytes(status);
+        return p.part->corrupt_images(
+            static_cast<const u8*>(bytes.data(p.part->status_bytes())));
+      });
+  m.def("split", split);
+}
+
+} // namespace j2k

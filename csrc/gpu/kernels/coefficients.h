@@ -1,0 +1,146 @@
+// The coefficients kernel. A launch can only write fresh buffers, so this one
+// finishes every kind of block: `first` has the classic kernel's masks, and
+// `second` the HT kernel's records.
+#pragma once
+
+#include "gpu/kernels/magsgn.h"
+#include "portable/ht_block.h"
+
+namespace j2k {
+
+template <int GROUP>
+struct CoefficientsShared {
+  MagSgnShared groups[GROUP / 32];
+};
+
+using Cell = Array<u32, 16>; // row by row
+
+FN void store_cell(
+    Call call, bool narrow, Place place, u32 x, u32 y, Cell cell) {
+  UNROLL for (u32 r = 0; r < 4; ++r) {
+    if (y + r >= place.height) break;
+    u32 a = cell.v[4 * r], b = cell.v[4 * r + 1];
+    u32 c = cell.v[4 * r + 2], d = cell.v[4 * r + 3];
+    if (narrow) {
+      Pack<u32, 2> four{{low_halves(a, b), low_halves(c, d)}};
+      store_four<i16>(call.out, place, x, y + r, four);
+    } else {
+      store_four<i32>(call.out, place, x, y + r, Pack<u32, 4>{{a, b, c, d}});
+    }
+  }
+}
+
+// Appends planes [first, end) to the magnitudes of a cell, but for those whose
+// bits are set in `frozen`. Six planes fit between the bits of a mask.
+FN void append_planes(
+    THREAD Cell& cell, DEVICE const u32* masks, u32 pitch, u32 first, u32 end,
+    u32 frozen) {
+  for (; first < end; first += 6) {
+    u32 count = min(end - first, 6u);
+    Array<u32, 4> rows = {};
+    UNROLL for (u32 k = 0; k < 6; ++k) {
+      u32 bits = k < count ? masks[(first + k) * pitch] : 0;
+      UNROLL for (u32 r = 0; r < 4; ++r) {
+        rows.v[r] = 2 * rows.v[r] + (bits >> r & 0x41041);
+      }
+    }
+    UNROLL for (u32 i = 0; i < 16; ++i) {
+      u32 six = rows.v[i / 4] >> i % 4 * 6 << 26;
+      if (!(frozen >> i & 1)) cell.v[i] = funnel_up(six, cell.v[i], count);
+    }
+  }
+}
+
+// A SIMD group takes a classic block, and each lane a cell at a time.
+FN void assemble(Call call, bool narrow, ClassicJob job) {
+  Place place = job.place;
+  u32 across = (place.width + 15) / 16 * 4,
+      cells = across * ((place.height + 3) / 4);
+  u32 planes = job.planes, roi = job.roi, count = (job.passes + 4u) / 3;
+  u32 low = planes - count, above_roi = min(max(planes, roi) - roi, count);
+  u32 shift = low >= roi ? low - roi : low;
+  for (u32 i = call.id % 32; i < cells; i += 32) {
+    u32 x = i % across * 4, y = i / across * 4;
+    if (x >= place.width) continue;
+    DEVICE const u32* masks = call.first + (4 * job.masks + i);
+    u32 negative = masks[0], in_roi = 0;
+    Cell cell = {};
+    append_planes(cell, masks + cells, cells, 0, above_roi, 0);
+    if (above_roi < count) { // The planes below the shift are the background's.
+      UNROLL for (u32 j = 0; j < 16; ++j) in_roi |= (cell.v[j] ? 1u : 0u) << j;
+      append_planes(cell, masks + cells, cells, above_roi, count, in_roi);
+    }
+    UNROLL for (u32 j = 0; j < 16; ++j) {
+      // After a last pass of propagation, older samples lack the last plane.
+      u32 m = cell.v[j], middle = job.passes % 3u == 2 && m > 1 ? 2 : 1;
+      u32 doubled = in_roi >> j & 1 ? 2 * m + 1 : (2 * m + middle) << shift;
+      u32 value = m ? doubled >> job.reversible : 0;
+      cell.v[j] = negative >> (j % 4 * 6 + j / 4) & 1 ? 0 - value : value;
+    }
+    store_cell(call, narrow, place, x, y, cell);
+  }
+}
+
+FN void clear(Call call, bool narrow, Place place) {
+  u32 across = (place.width + 3) / 4, cells = across * ((place.height + 3) / 4);
+  for (u32 i = call.id % 32; i < cells; i += 32) {
+    store_cell(call, narrow, place, i % across * 4, i / across * 4, Cell{});
+  }
+}
+
+// Refinement passes, ROI or more than 64 columns: a thread takes a block, and
+// with few blocks a SIMD group takes only `pairs` of them.
+FN void general_ht(Call call, Section section) {
+  u32 share = call.launch->pairs, lane = call.id % 32;
+  u32 index = (call.id / 32 - section.first_group) * share + lane;
+  if (lane >= share || index >= section.count) return;
+  HtJob job = jobs_of<HtJob>(call, section)[index];
+  HtBlock b;
+  b.cleanup = (DEVICE const u8*)call.tables + job.coded;
+  b.cleanup_bytes = job.sizes & 0xFFFF;
+  b.refinement = b.cleanup + b.cleanup_bytes;
+  b.refinement_bytes = job.extra;
+  b.width = job.place.width, b.height = job.place.height;
+  b.planes = job.planes, b.low = job.low, b.roi = job.roi;
+  b.passes = job.flags & 3, b.causal = job.flags & 4,
+  b.reversible = job.flags & 8;
+  b.out = (DEVICE i32*)call.out + job.place.out;
+  b.pitch = job.place.pitch;
+  DEVICE const Quad* table =
+      call.tables + call.launch->constants + HT_TABLE_WORDS / 4;
+  report(
+      call, section.lanes + index,
+      !decode_ht_block(b, (DEVICE const u16*)table));
+}
+
+template <class C>
+FN void magsgn_of(
+    Call call, u32 kind, Section section, SHARED MagSgnShared& shared) {
+  if (kind == MAGSGN_WIDE) {
+    magsgn<C, 16>(call, section, shared);
+  } else {
+    magsgn<C, 8>(call, section, shared);
+  }
+}
+
+template <int GROUP, class NARROW>
+FN void coefficients(Call call, SHARED CoefficientsShared<GROUP>& shared) {
+  u32 kind = kind_of<BLOCK_KINDS>(call);
+  Section section = call.launch->sections[kind];
+  u32 index = call.id / 32 - section.first_group;
+  bool narrow = sizeof(NARROW) == 2 && call.launch->narrow;
+  SHARED MagSgnShared& own = shared.groups[call.id % GROUP / 32];
+  if (kind <= MAGSGN_SLIM && narrow) {
+    magsgn_of<NARROW>(call, kind, section, own);
+  } else if (kind <= MAGSGN_SLIM) {
+    magsgn_of<i32>(call, kind, section, own);
+  } else if (kind == ASSEMBLE) {
+    assemble(call, narrow, jobs_of<ClassicJob>(call, section)[index]);
+  } else if (kind == CLEAR) {
+    clear(call, narrow, jobs_of<Place>(call, section)[index]);
+  } else if (kind == GENERAL_HT) {
+    general_ht(call, section);
+  }
+}
+
+} // namespace j2k

@@ -1,0 +1,102 @@
+// What all kernels use.
+#pragma once
+
+#include "gpu/kernels/jobs.h"
+
+namespace j2k {
+
+// A kernel's buffers, and which thread this is.
+struct Call {
+  DEVICE const Quad* tables;
+  DEVICE const Launch* launch;
+  DEVICE const u32* first; // the results of earlier launches
+  DEVICE const u32* second;
+  DEVICE u32* out;
+  DEVICE u8* status;
+  u32 id;
+};
+
+FN Call make_call(
+    DEVICE const u32* tables, u32 launch, DEVICE const u32* first,
+    DEVICE const u32* second, DEVICE u32* out, DEVICE u8* status, u32 id) {
+  DEVICE const Quad* quads = (DEVICE const Quad*)tables;
+  DEVICE const Launch* header = (DEVICE const Launch*)(quads + launch);
+  return Call{quads, header, first, second, out, status, id};
+}
+
+template <class Job>
+FN DEVICE const Job* jobs_of(Call call, Section section) {
+  return (DEVICE const Job*)(call.tables + section.table);
+}
+
+// The kind of this thread's SIMD group; KINDS if it has no work.
+template <u32 KINDS>
+FN u32 kind_of(Call call) {
+  u32 kind = 0;
+  UNROLL for (u32 k = 1; k <= KINDS; ++k) {
+    kind += call.id / 32 >= call.launch->sections[k].first_group ? 1 : 0;
+  }
+  return kind;
+}
+
+// The job that a lane belongs to. It guesses that all are of one size, and
+// searches if they are not.
+template <class Job>
+FN DEVICE const Job* find_job(Call call, Section section, u32 lane) {
+  DEVICE const Job* jobs = jobs_of<Job>(call, section);
+  DEVICE const u32* firsts = (DEVICE const u32*)jobs;
+  const u32 words = sizeof(Job) / 4;
+  u32 count = section.count;
+  float share = (float(lane) + 0.5f) / float(section.lanes);
+  u32 i = min(u32(share * float(count)), count - 1);
+  u32 end = i + 1 < count ? firsts[(i + 1) * words] : section.lanes;
+  if (firsts[i * words] <= lane && lane < end) return jobs + i;
+  for (i = 0; count > 1; count -= count / 2) {
+    if (firsts[(i + count / 2) * words] <= lane) i += count / 2;
+  }
+  return jobs + i;
+}
+
+// An aligned array is loaded and stored whole, like a vector type.
+template <class T, int N>
+struct alignas(sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Pack {
+  T v[N];
+};
+template <class T, int N>
+struct Array {
+  T v[N];
+};
+
+// Shifts by n % 32.
+FN u32 shr(u32 x, u32 n) {
+  return funnel_down(x, 0, n);
+}
+FN u32 shl(u32 x, u32 n) {
+  return funnel_up(0, x, n);
+}
+
+// A mask of the lowest n bytes, for any n.
+FN u32 low_bytes(i32 n) {
+  return n <= 0 ? 0 : n >= 4 ? ~0u : (1u << 8 * n) - 1;
+}
+FN u32 low_halves(u32 a, u32 b) {
+  return (a & 0xFFFF) | b << 16;
+}
+
+// Stores four coefficients of type C, packed in words, at column x of a row of
+// a block, as far as that goes.
+template <class C>
+FN void store_four(
+    DEVICE u32* out, Place place, u32 x, u32 y, Pack<u32, sizeof(C)> four) {
+  DEVICE C* to = (DEVICE C*)out + (place.out + y * place.pitch + x);
+  if (place.out % 4 == 0 && x + 4 <= place.width) {
+    *(DEVICE Pack<u32, sizeof(C)>*)to = four;
+    return;
+  }
+  UNROLL for (u32 i = 0; i < 4; ++i) {
+    u32 word = four.v[i * sizeof(C) / 4];
+    if (x + i < place.width) to[i] = C(word >> (i * 8 * sizeof(C) % 32));
+  }
+}
+
+} // namespace j2k

@@ -1,0 +1,52 @@
+// The resize kernel, a thread per result. Stage 0 filters the canvas in
+// `second` down its columns, and stage 1 filters that along its rows.
+#pragma once
+
+#include "gpu/kernels/store.h"
+
+namespace j2k {
+
+struct alignas(8) Filtered {
+  float sum, absent;
+};
+
+FN void resize(Call call) {
+  Section section = call.launch->sections[0];
+  if (call.id >= section.lanes) return;
+  ResizeJob job = *find_job<ResizeJob>(call, section, call.id);
+  Format format = call.launch->format;
+  u32 i = call.id - job.first, pitch = job.x.inputs * job.channels;
+  u32 size = size_of(format.type);
+  if (!pitch)
+    return store_element(call.out, job.out + i, size, format.fill_bits);
+
+  bool down = call.launch->stage == 0;
+  u32 across = down ? pitch : job.x.outputs * job.channels;
+  u32 y = i / across, x = i % across / job.channels, c = i % job.channels;
+  Taps taps = down ? taps_of(job.y, y) : taps_of(job.x, x);
+  DEVICE const Filtered* rows = (DEVICE const Filtered*)call.second;
+  float total = 0.f, sum = 0.f, absent = 0.f;
+  for (u32 k = taps.first; k < taps.end; ++k) {
+    Filtered in;
+    if (down) {
+      u32 bits = call.second[job.in + k * pitch + i % across];
+      in = bits == ABSENT ? Filtered{0.f, 1.f} : Filtered{float_of(bits), 0.f};
+    } else {
+      in = rows[job.in + y * pitch + k * job.channels + c];
+    }
+    float w = weight(taps, k);
+    total += w, sum = mad(w, in.sum, sum), absent = mad(w, in.absent, absent);
+  }
+  sum /= total, absent /= total;
+  if (down) {
+    ((DEVICE Filtered*)call.out)[job.out + i] = Filtered{sum, absent};
+    return;
+  }
+  Affine affine = ((DEVICE const Affine*)(call.tables + job.affines))[c];
+  u32 at =
+      job.out + x * job.x_stride + y * job.y_stride + c * job.channel_stride;
+  store_element(
+      call.out, at, size, resized_element(sum, absent, affine, format));
+}
+
+} // namespace j2k

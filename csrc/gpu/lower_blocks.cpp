@@ -1,0 +1,193 @@
+#include <cstring>
+
+#include "gpu/classic_groups.h"
+#include "gpu/lowering.h"
+#include "portable/ht_block.h"
+
+namespace j2k::gpu {
+namespace {
+
+// Small enough that the upload can follow the copy closely.
+constexpr u64 kSliceQuads = 128 * 1024 / 16;
+
+u32 kind_of(const Block& block) {
+  if (!block.passes) return CLEAR;
+  if (!(block.style & HT)) return ASSEMBLE;
+  if (block.passes > 1 || block.roi || block.width > 64) return GENERAL_HT;
+  return block.width > 32 ? MAGSGN_WIDE : MAGSGN_SLIM;
+}
+
+// Calls f(segment, its chunks, its size) for each segment of a classic block.
+template <class F>
+void for_segments(const Piece& piece, const Block& block, F f) {
+  auto chunks = piece.chunks_of(block);
+  for (u32 s = 0; s <= segment_of(block.style, block.passes - 1u); ++s) {
+    u32 count = 0, size = 0;
+    while (count < chunks.size() && chunks[count].segment == s) {
+      size += chunks[count++].size;
+    }
+    f(s, chunks.first(count), size);
+    chunks = chunks.subspan(count);
+  }
+}
+
+u32 size_table_quads(const Block& block) {
+  if (!(block.style & (BYPASS | TERMINATE))) return 0;
+  return segment_of(block.style, block.passes - 1u) / 4 + 1;
+}
+
+u32 stream_quads(const Block& block) {
+  return block.bytes / 16 + 3;
+}
+
+void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
+  ++at.jobs[kind];
+  u32 across = (block.width + 15u) / 16;
+  if (kind == ASSEMBLE) {
+    if (u32 table = size_table_quads(block)) {
+      at.coded += table;
+      for_segments(piece, block, [&](u32, auto, u32 size) {
+        at.coded += size / 16 + 1;
+      });
+    } else {
+      at.coded += block.bytes / 16 + 1;
+    }
+    u32 masks = (block.passes + 4u) / 3 + 1;
+    at.scratch +=
+        stream_quads(block) + masks * across * ((block.height + 3u) / 4);
+  } else if (kind != CLEAR) {
+    at.coded += (block.bytes + 15) / 16;
+    if (kind != GENERAL_HT) at.records += across * ((block.height + 1u) / 2);
+  }
+}
+
+void copy(std::span<const Chunk> chunks, void* to) {
+  u8* next = static_cast<u8*>(to);
+  for (const Chunk& chunk : chunks) {
+    std::memcpy(next, chunk.data, chunk.size);
+    next += chunk.size;
+  }
+}
+
+ClassicJob classic_job(
+    const Piece& piece, const Block& b, Place place, const BlockCounts& at,
+    Quad* quads) {
+  u32 table = size_table_quads(b);
+  u32* sizes = reinterpret_cast<u32*>(quads + at.coded);
+  Quad* to = quads + at.coded + table;
+  for_segments(piece, b, [&](u32 segment, auto chunks, u32 size) {
+    if (table) sizes[segment] = size;
+    std::memset(to + size / 16, 0xFF, sizeof(Quad));
+    copy(chunks, to);
+    to += size / 16 + 1;
+  });
+  u32 scratch = u32(at.scratch);
+  return {place,
+          u32(at.coded),
+          b.bytes,
+          scratch,
+          scratch + stream_quads(b),
+          b.passes,
+          b.planes,
+          b.style,
+          b.orientation,
+          b.roi,
+          b.reversible};
+}
+
+HtJob ht_job(
+    const Piece& piece, const Block& b, u32 kind, Place place,
+    const BlockCounts& at, Quad* quads) {
+  auto chunks = piece.chunks_of(b);
+  copy(chunks, quads + at.coded);
+  u32 cleanup = chunks[0].size, suffix = ht_suffix(chunks[0].data, cleanup);
+  return {
+      place,
+      u32(at.coded * 16),
+      suffix ? cleanup | suffix << 16 : 0,
+      kind == GENERAL_HT ? b.bytes - cleanup : u32(at.records),
+      b.planes,
+      b.low,
+      b.roi,
+      u8(b.passes | (b.style & CAUSAL ? 4 : 0) | b.reversible << 3)};
+}
+
+// Calls f(block, the index of its band) for blocks [first, end).
+template <class F>
+void for_blocks(const Piece& piece, u32 band, u32 first, u32 end, F f) {
+  for (u32 i = first; i < end; ++band) {
+    const Band& b = piece.bands[band];
+    u32 stop = min(b.first_block + b.columns * b.rows, end);
+    for (; i < stop; ++i) f(i, band);
+  }
+}
+
+} // namespace
+
+size_t block_job_size(u32 kind) {
+  if (kind == CLEAR) return sizeof(Place);
+  return kind == ASSEMBLE ? sizeof(ClassicJob) : sizeof(HtJob);
+}
+
+u64 lay_out_bands(const Piece& piece, std::vector<BandLayout>& bands) {
+  u64 size = 0;
+  bands.reserve(piece.bands.size());
+  for (const Band& band : piece.bands) {
+    Rect r = band.columns ? band.area : Rect{};
+    // Rows start on whole memory sectors, unless that would waste much.
+    u32 align = r.width() >= 64 ? 16 : 4, x0 = r.x0 / align * align;
+    u32 pitch = round_up(r.x1 - x0, align);
+    size = round_up(size, align);
+    bands.push_back({u32(size) - r.y0 * pitch - x0, pitch});
+    size += u64(pitch) * r.height();
+  }
+  return round_up(size, 16);
+}
+
+BlockSummary count_blocks(const Piece& piece) {
+  BlockSummary summary;
+  summary.slices.push_back({});
+  for (const Plane& plane : piece.planes) summary.narrow &= plane.bits <= 15;
+  for_blocks(piece, 0, 0, u32(piece.blocks.size()), [&](u32 i, u32 band) {
+    if (summary.slices.back().counts.coded >= kSliceQuads) {
+      summary.slices.push_back({band, i, i, {}});
+    }
+    const Block& block = piece.blocks[i];
+    u32 kind = kind_of(block);
+    count(piece, block, kind, summary.slices.back().counts);
+    ++summary.slices.back().end_block;
+    if (kind == ASSEMBLE) {
+      summary.classic_keys.reserve(piece.blocks.size());
+      summary.classic_keys.push_back(classic_key(block));
+    } else if (kind != CLEAR) {
+      summary.narrow &= kind != GENERAL_HT && block.planes <= 14;
+    }
+  });
+  return summary;
+}
+
+void write_blocks(
+    const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
+    const Slice& slice, BlockCounts at, const Tables& tables) {
+  auto write = [&](u32 i, u32 band) {
+    const Block& b = piece.blocks[i];
+    auto [base, pitch] = bands[band];
+    Place place{
+        coefficients + base + b.y * pitch + b.x, pitch, b.width, b.height};
+    u32 kind = kind_of(b), table = tables.blocks[kind];
+    if (kind == CLEAR) {
+      tables.at<Place>(table, at.jobs[kind]) = place;
+    } else if (kind == ASSEMBLE) {
+      tables.at<ClassicJob>(table, at.jobs[kind]) =
+          classic_job(piece, b, place, at, tables.quads);
+    } else {
+      tables.at<HtJob>(table, at.jobs[kind]) =
+          ht_job(piece, b, kind, place, at, tables.quads);
+    }
+    count(piece, b, kind, at);
+  };
+  for_blocks(
+      piece, slice.first_band, slice.first_block, slice.end_block, write);
+}
+
+} // namespace j2k::gpu

@@ -1,0 +1,311 @@
+#include <cstring>
+
+#include "gpu/lowering.h"
+
+namespace j2k::gpu {
+namespace {
+
+Box box(const Rect& r) {
+  return {r.x0, r.y0, r.x1, r.y1};
+}
+
+bool is_thin(const Rect& area) {
+  return area.width() == 1 || area.height() == 1;
+}
+
+class Lowering {
+ public:
+  Lowering(
+      const Piece& piece, std::span<const BandLayout> bands,
+      const Tuning& tuning, PieceCounts& at, const Tables* tables)
+      : piece_(piece),
+        bands_(bands),
+        tuning_(tuning),
+        at_(at),
+        tables_(tables) {}
+
+  void run() {
+    // Deep enough for a Render after a Store that lifts its levels first.
+    u32 levels = 0;
+    for (const Plane& plane : piece_.planes)
+      levels = max<u32>(levels, plane.levels);
+    at_.launches.resize(
+        max<size_t>(at_.launches.size(), kResizeLaunches + 2 + levels));
+
+    for (Buffer buffer : {Buffer::Output, Buffer::Canvas, Buffer::Components}) {
+      u64& size = at_.launches[launch_of(buffer)].elements;
+      base_[size_t(buffer)] = u32(size);
+      i64 elements = piece_.elements[size_t(buffer)];
+      size +=
+          u64(buffer == Buffer::Components ? round_up(elements, 8) : elements);
+    }
+    palettes_ = 4 * add_extra(std::span(piece_.palettes));
+    for (const Store& store : piece_.stores) add_store(store);
+    for (const Render& render : piece_.renders) add_render(render);
+    if (tuning_.resized) add_resize();
+    if (tuning_.resized && !piece_.resize) return;
+    for (const Fill& fill : piece_.fills) add_fill(fill);
+  }
+
+ private:
+  u32 launch_of(Buffer buffer) const {
+    if (buffer == Buffer::Components) return kResizeLaunches + 1;
+    return buffer == Buffer::Output && tuning_.resized ? 0 : kResizeLaunches;
+  }
+
+  // `make` gets the job's first lane.
+  template <class F>
+  void add(u32 launch, u32 kind, u64 lanes, F make) {
+    if (!lanes) return;
+    LaunchCounts& at = at_.launches[launch];
+    if (tables_) {
+      auto job = make(u32(at.lanes[kind]));
+      tables_->at<decltype(job)>(
+          tables_->launches[launch][kind], at.jobs[kind]) = job;
+    }
+    ++at.jobs[kind], at.lanes[kind] += lanes;
+  }
+
+  template <class T>
+  u32 add_extra(std::span<const T> values) {
+    u32 start = u32(at_.extras) + (tables_ ? tables_->extras : 0);
+    at_.extras += (values.size_bytes() + 15) / 16;
+    if (tables_ && !values.empty()) {
+      std::memcpy(tables_->quads + start, values.data(), values.size_bytes());
+    }
+    return start;
+  }
+
+  Samples band(u32 index) const {
+    const Band& b = piece_.bands[index];
+    return {
+        u32(at_.coefficients) + bands_[index].base, bands_[index].pitch,
+        b.columns ? COEFFICIENTS : ZEROS, b.scale};
+  }
+
+  void set_bands(
+      Samples (&bands)[4], const Plane& plane, u32 level, Samples low) const {
+    bands[0] = low;
+    if (level)
+      bands[0].scale = piece_.levels[plane.first_level + level].low_scale;
+    for (u32 o = 1; o < 4; ++o)
+      bands[o] = band(plane.first_band + 3 * level + o);
+  }
+
+  u32 lanes_across(const Rect& area, u32 columns) const {
+    return ceil_div(area.x1, columns) - area.x0 / columns;
+  }
+  u32 strips(const Rect& window, u32 launch) const {
+    return ceil_div(
+        ceil_div(window.y1, 2) - window.y0 / 2, tuning_.pairs(launch));
+  }
+
+  // Lifts the plane's first `levels`, in time for `launch`, which reads the
+  // result.
+  Samples add_levels(const Plane& plane, u32 levels, u32 reader) {
+    Samples low = band(plane.first_band);
+    u32 real = plane.reversible ? 0 : u32(REAL);
+    for (u32 level = 0; level < levels; ++level) {
+      Rect area = piece_.levels[plane.first_level + level].area;
+      Samples result{0, 0, ZEROS, 1};
+      if (!area.empty()) {
+        u32 launch = reader + levels - level, x0 = area.x0 / 8 * 8;
+        u64& size = at_.launches[launch].elements;
+        result.pitch = round_up(area.x1 - x0, 8);
+        result.base = u32(size) - area.y0 * result.pitch - x0;
+        result.origin = real ? PREVIOUS_FLOATS : PREVIOUS_INTEGERS;
+        size += u64(result.pitch) * area.height();
+        bool thin = is_thin(area);
+        u32 across =
+            thin ? u32(area.area()) : lanes_across(area, tuning_.columns);
+        u64 lanes = u64(across) * (thin ? 1 : strips(area, launch));
+        add(launch, (thin ? LIFT_THIN : LIFT_INNER) + real, lanes,
+            [&](u32 first) {
+              Lift<1> job{first,        across,    result.base,
+                          result.pitch, box(area), {}};
+              set_bands(job.bands[0], plane, level, low);
+              return job;
+            });
+      }
+      low = result;
+    }
+    return low;
+  }
+
+  Outlet outlet(
+      const Target& target, u32 count, bool convert, const Rect& window) const {
+    Outlet o{box(window),
+             u32(target.x_stride),
+             u32(target.y_stride),
+             SCATTERED,
+             convert,
+             {}};
+    bool planar = std::abs(target.x_stride) == 1;
+    bool interleaved = std::abs(target.x_stride) == 3 && count == 3;
+    for (u32 c = 0; c < 3; ++c) {
+      const Target::Channel& channel = target.channels[c];
+      bool kept = c < count && channel.kept;
+      u32 offset = base_[size_t(target.buffer)] + u32(channel.offset);
+      o.channels[c] =
+          kept ? Outlet::Channel{offset, channel.range, channel.affine}
+               : Outlet::Channel{DROPPED, {1, 0, 0}, {1, 0, 0, 0}};
+      if (c >= count) continue;
+      i64 distance = channel.offset - target.channels[0].offset;
+      planar &= kept && distance % 4 == 0;
+      interleaved &= kept && distance == c;
+    }
+    o.packing = planar ? PLANAR : interleaved ? INTERLEAVED : SCATTERED;
+    return o;
+  }
+
+  template <class F>
+  void add_points(
+      const Target& target, u32 count, const Rect& window, bool real,
+      bool convert, F input) {
+    u32 across = ceil_div(window.width(), 4);
+    u64 lanes = u64(across) * window.height();
+    add(launch_of(target.buffer), POINTS + real, lanes, [&](u32 first) {
+      Points job{
+          first, across, count, {}, outlet(target, count, convert, window)};
+      for (u32 c = 0; c < count; ++c) job.inputs[c] = input(c);
+      if (count == 1) job.outlet.packing = SCATTERED; // the kernel packs three
+      return job;
+    });
+  }
+
+  void add_store(const Store& store) {
+    auto planes =
+        std::span(piece_.planes).subspan(store.first_plane, store.planes);
+    auto last_area = [&](const Plane& plane) {
+      return piece_.levels[plane.first_level + plane.levels - 1].area;
+    };
+    bool fused = std::ranges::all_of(planes, [&](const Plane& plane) {
+      return plane.levels && !is_thin(last_area(plane));
+    });
+    u32 launch = launch_of(store.target.buffer);
+    bool real = !planes[0].reversible;
+    Samples lows[3];
+    for (u32 c = 0; c < store.planes; ++c) {
+      lows[c] = add_levels(planes[c], planes[c].levels - fused, launch);
+    }
+    if (!fused) {
+      return add_points(
+          store.target, store.planes, store.window, real, store.mct,
+          [&](u32 c) {
+            return Points::Input{lows[c], box(store.window), 1, 1, 1, 1, 0, 0,
+                                 0};
+          });
+    }
+    Rect area = last_area(planes[0]);
+    u32 across = lanes_across(area, 4);
+    u64 lanes = u64(across) * strips(store.window, launch);
+    auto make = [&]<int NC>(u32 first) {
+      LiftAndStore<NC> job{
+          {first, across, 0, 0, box(area), {}},
+          outlet(store.target, NC, store.mct, store.window)};
+      for (u32 c = 0; c < NC; ++c) {
+        set_bands(job.lift.bands[c], planes[c], planes[c].levels - 1u, lows[c]);
+      }
+      return job;
+    };
+    if (store.planes == 1) {
+      add(launch, LIFT_ONE + real, lanes,
+          [&](u32 first) { return make.operator()<1>(first); });
+    } else {
+      add(launch, LIFT_THREE + real, lanes,
+          [&](u32 first) { return make.operator()<3>(first); });
+    }
+  }
+
+  void add_render(const Render& r) {
+    add_points(r.target, r.channels, r.window, r.ycbcr, r.ycbcr, [&](u32 c) {
+      const Render::Input& in = r.inputs[c];
+      u32 pitch = in.area.width();
+      u32 base = base_[size_t(Buffer::Components)] + u32(in.offset) -
+                 in.area.y0 * pitch - in.area.x0;
+      return Points::Input{
+          {base, pitch, PREVIOUS_INTEGERS, 1},
+          box(in.area),
+          in.x_num,
+          in.x_den,
+          in.y_num,
+          in.y_den,
+          palettes_ + in.palette,
+          in.entries,
+          in.index_bias};
+    });
+  }
+
+  void add_fill(const Fill& fill) {
+    u32 across = ceil_div(u64(fill.length), 8);
+    add(launch_of(fill.buffer), FILL, u64(across) * fill.rows, [&](u32 first) {
+      u32 offset = base_[size_t(fill.buffer)] + u32(fill.offset);
+      return FillJob{first, across, offset, u32(fill.pitch), u32(fill.length)};
+    });
+  }
+
+  void add_resize() {
+    ResizeJob job{};
+    u32 output = base_[size_t(Buffer::Output)];
+    if (const auto& r = piece_.resize) {
+      u64& rows = at_.launches[1].elements;
+      u64 count = u64(r->y.outputs) * r->x.inputs * r->channels;
+      job = {
+          0,
+          r->channels,
+          base_[size_t(Buffer::Canvas)],
+          u32(rows),
+          u32(r->x_stride),
+          u32(r->y_stride),
+          u32(r->channel_stride),
+          add_extra(std::span(r->affines)),
+          r->x,
+          r->y};
+      add(1, 0, count, [&](u32 first) { return job.first = first, job; });
+      job.in = job.out, rows += count, output += u32(r->offset);
+    }
+    job.out = output;
+    u64 count = u64(piece_.elements[size_t(Buffer::Output)]);
+    add(0, 0, count, [&](u32 first) { return job.first = first, job; });
+  }
+
+  const Piece& piece_;
+  std::span<const BandLayout> bands_;
+  const Tuning& tuning_;
+  PieceCounts& at_;
+  const Tables* tables_;
+  std::array<u32, 3> base_{}; // by Buffer
+  u32 palettes_ = 0;
+};
+
+} // namespace
+
+u32 Tuning::pairs(u32 launch) const {
+  u32 halvings = launch - kResizeLaunches;
+  u32 most = u32(std::bit_width(samples >> 18)) / 2;
+  return 1u << min(max(most, halvings) - halvings, 4u);
+}
+
+size_t level_job_size(u32 launch, u32 kind) {
+  if (launch < kResizeLaunches) return sizeof(ResizeJob);
+  switch (kind & ~u32(REAL)) {
+    case LIFT_ONE:
+      return sizeof(LiftAndStore<1>);
+    case LIFT_THREE:
+      return sizeof(LiftAndStore<3>);
+    case POINTS:
+      return sizeof(Points);
+    case FILL:
+      return sizeof(FillJob);
+    default:
+      return sizeof(Lift<1>);
+  }
+}
+
+void lower_levels(
+    const Piece& piece, std::span<const BandLayout> bands, const Tuning& tuning,
+    PieceCounts& at, const Tables* tables) {
+  Lowering(piece, bands, tuning, at, tables).run();
+}
+
+} // namespace j2k::gpu

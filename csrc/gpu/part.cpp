@@ -1,0 +1,297 @@
+#include "gpu/part.h"
+
+#include <cstring>
+#include <utility>
+
+#include "gpu/classic_groups.h"
+#include "gpu/ht_tables.h"
+
+namespace j2k::gpu {
+namespace {
+
+// Strips read a little past both ends of the planes that they lift.
+constexpr u32 kMargin = 32;
+
+// Returns the old total.
+template <class T>
+T take(T& total, const T& amount) {
+  T start = total;
+  total += amount;
+  return start;
+}
+
+u64 groups_for(u64 items, u64 per_group) {
+  return (items + per_group - 1) / per_group;
+}
+
+void check_size(u64 count, u64 most) {
+  if (count < most) return;
+  fail(
+      Fault::Limit,
+      "an image needs more scratch memory than the GPU's kernels can index; "
+      "use "
+      "region, reduce or backend=\"cpu\"");
+}
+
+} // namespace
+
+Part::Part(const Plan& plan, const Device& device, const Tuning& tuning)
+    : plan_(plan), device_(device), tuning_(tuning), narrow_(device.narrow) {
+  total_.coefficients = kMargin;
+  total_.launches.resize(kResizeLaunches + 1);
+}
+
+std::vector<std::unique_ptr<Part>> Part::split(
+    const Plan& plan, const Device& device, ThreadPool& pool) {
+  Tuning tuning{device.columns, false, 0};
+  for (const Piece& piece : plan.pieces) {
+    tuning.resized |= piece.resize.has_value();
+    tuning.samples += u64(
+        piece.elements[size_t(piece.resize ? Buffer::Canvas : Buffer::Output)]);
+  }
+  tuning.samples = min(tuning.samples, device.part_bytes / 8);
+
+  std::vector<Entry> entries(plan.pieces.size());
+  pool.run(entries.size(), [&](size_t i) {
+    Entry& entry = entries[i];
+    const Piece& piece = *(entry.piece = &plan.pieces[i]);
+    entry.counts.coefficients = lay_out_bands(piece, entry.bands);
+    entry.blocks = count_blocks(piece);
+    lower_levels(piece, entry.bands, tuning, entry.counts, nullptr);
+  });
+
+  std::vector<std::unique_ptr<Part>> parts;
+  for (Entry& entry : entries) {
+    // So a part passes its budget by less than a piece.
+    if (parts.empty() || parts.back()->device_bytes() >= device.part_bytes ||
+        parts.back()->blocks_.coded * 16 >= device.part_coded_bytes) {
+      parts.emplace_back(new Part(plan, device, tuning));
+      parts.back()->entries_.reserve(parts.size() == 1 ? entries.size() : 0);
+    }
+    parts.back()->add(std::move(entry));
+  }
+  for (auto& part : parts) part->lay_out();
+  return parts;
+}
+
+void Part::add(Entry entry) {
+  for (u32 s = 0; s < entry.blocks.slices.size(); ++s) {
+    tasks_.push_back({u32(entries_.size()), s, blocks_});
+    blocks_ += entry.blocks.slices[s].counts;
+  }
+  narrow_ &= entry.blocks.narrow;
+  PieceCounts& own = entry.counts;
+  while (total_.launches.size() < own.launches.size()) {
+    total_.launches.emplace_back().elements = kMargin;
+  }
+  for (size_t i = 0; i < own.launches.size(); ++i) {
+    own.launches[i] = take(total_.launches[i], own.launches[i]);
+  }
+  own.coefficients = take(total_.coefficients, own.coefficients);
+  own.extras = take(total_.extras, own.extras);
+  entries_.push_back(std::move(entry));
+}
+
+u64 Part::device_bytes() const {
+  u64 words = total_.coefficients + total_.launches[1].elements;
+  for (const LaunchCounts& launch : total_.launches) words += launch.elements;
+  return 4 * words +
+         16 * (blocks_.coded + 2 * blocks_.scratch + blocks_.records);
+}
+
+u64 Part::status_bytes() const {
+  const auto& jobs = blocks_.jobs;
+  return jobs[MAGSGN_WIDE] + jobs[MAGSGN_SLIM] + jobs[GENERAL_HT];
+}
+
+// The coded bytes come first, in the order of the tasks.
+void Part::lay_out() {
+  u64 size = blocks_.coded + 1;
+  auto place = [&](u64 bytes) { return u32(take(size, (bytes + 15) / 16)); };
+  for (u32 kind = 0; kind < BLOCK_KINDS; ++kind) {
+    tables_.blocks[kind] = place(blocks_.jobs[kind] * block_job_size(kind));
+  }
+  tables_.launches.resize(total_.launches.size());
+  for (u32 i = 0; i < total_.launches.size(); ++i) {
+    const LaunchCounts& launch = total_.launches[i];
+    check_size(launch.elements, i == 1 ? 1 << 30 : 0x7FFF0000);
+    for (u32 kind = 0; kind < LEVEL_KINDS; ++kind) {
+      tables_.launches[i][kind] =
+          place(launch.jobs[kind] * level_job_size(i, kind));
+    }
+  }
+  u64 classic = blocks_.jobs[ASSEMBLE];
+  tables_.extras = place(total_.extras * 16);
+  order_ = place(classic * 4);
+  groups_ = place(
+      most_classic_groups(classic, device_.schedulers) * sizeof(ClassicGroup));
+  constants_ = place(status_bytes() ? ht_tables().size_bytes() : 0);
+  headers_ = place((total_.launches.size() + 3) * sizeof(Launch));
+  check_size(size, 0x7FF0000);
+  check_size(total_.coefficients, 0x7FFF0000);
+  check_size(max(3 * blocks_.scratch, blocks_.records), 1 << 29);
+  quads_ = u32(round_up(size, 4));
+}
+
+std::vector<Run> Part::runs() const {
+  std::vector<Run> runs;
+  for (const Entry& entry : entries_) {
+    const Piece& piece = *entry.piece;
+    u32 height = plan_.groups[piece.group].height;
+    if (piece.rows == height && !runs.empty() &&
+        runs.back().group == piece.group && runs.back().rows == height) {
+      ++runs.back().images;
+    } else {
+      runs.push_back({piece.group, 1, piece.rows});
+    }
+  }
+  return runs;
+}
+
+std::vector<Step> Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
+  tables_.quads = buffer;
+  std::memset(buffer + quads_, 0, 64 + status_bytes());
+  done_ = std::vector<std::atomic<bool>>(tasks_.size() + 1);
+  job_ = pool.start(tasks_.size(), [this](size_t i) { run_task(i); });
+  add_block_steps();
+  add_level_steps();
+  publish(tasks_.size());
+  // The kernels may only wait for threads that never wait for them.
+  if (!overlap || pool.size() == 1 || tasks_.size() == 1) finish(pool);
+  return steps_;
+}
+
+void Part::finish(ThreadPool& pool) {
+  if (job_) pool.wait(std::exchange(job_, nullptr), false);
+}
+
+// It allocates nothing, so it cannot fail.
+void Part::run_task(size_t index) {
+  const Task& task = tasks_[index];
+  Entry& entry = entries_[task.entry];
+  write_blocks(
+      *entry.piece, entry.bands, u32(entry.counts.coefficients),
+      entry.blocks.slices[task.slice], task.at, tables_);
+  if (task.slice == 0) {
+    lower_levels(*entry.piece, entry.bands, tuning_, entry.counts, &tables_);
+  }
+  publish(index);
+}
+
+// Raises the count of ready Quads past every task that is done.
+void Part::publish(size_t index) {
+  done_[index] = true;
+  for (size_t i = first_undone_; i < done_.size() && done_[i];) {
+    if (!first_undone_.compare_exchange_strong(i, i + 1)) continue;
+    ++i;
+    u32 ready = i == done_.size() ? quads_
+                                  : u32(i < tasks_.size() ? tasks_[i].at.coded
+                                                          : blocks_.coded);
+    u32* word = &tables_.quads[quads_].a;
+    u32 old = __atomic_load_n(word, __ATOMIC_RELAXED);
+    while (old < ready &&
+           !__atomic_compare_exchange_n(
+               word, &old, ready, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
+    }
+  }
+}
+
+Launch& Part::add_step(Kernel kernel, u64 threads, u64 words) {
+  u32 header = headers_ + u32(steps_.size() * sizeof(Launch) / 16);
+  steps_.push_back({kernel, header, threads, words});
+  Launch& launch = tables_.at<Launch>(header, 0) = {};
+  launch.narrow = narrow_;
+  return launch;
+}
+
+void Part::add_block_steps() {
+  auto section = [&](u32 kind) {
+    return Section{0, tables_.blocks[kind], u32(blocks_.jobs[kind]), 0};
+  };
+  if (blocks_.jobs[ASSEMBLE]) {
+    std::vector<u32> keys;
+    keys.reserve(blocks_.jobs[ASSEMBLE]);
+    for (const Entry& entry : entries_) {
+      const auto& own = entry.blocks.classic_keys;
+      keys.insert(keys.end(), own.begin(), own.end());
+    }
+    auto [count, scratch] = group_classic(
+        keys, device_.schedulers, blocks_.scratch, &tables_.at<u32>(order_, 0),
+        &tables_.at<ClassicGroup>(groups_, 0));
+    Launch& launch = add_step(Kernel::Classic, 32 * u64(count), 4 * scratch);
+    launch.sections[0] = {0, groups_, count, 0};
+    launch.sections[1] = section(ASSEMBLE);
+    launch.constants = order_;
+  }
+  if (status_bytes()) {
+    std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
+  }
+  if (u64 count = blocks_.jobs[MAGSGN_WIDE] + blocks_.jobs[MAGSGN_SLIM]) {
+    Launch& launch = add_step(Kernel::Ht, count, 4 * blocks_.records);
+    launch.sections[0] = {0, tables_.blocks[MAGSGN_WIDE], u32(count), 0};
+    launch.constants = constants_;
+  }
+
+  Launch launch{};
+  launch.narrow = narrow_, launch.constants = constants_;
+  // General HT blocks diverge, so they are spread as thin as the device allows.
+  launch.pairs =
+      u32(std::clamp<u64>(
+          groups_for(
+              blocks_.jobs[GENERAL_HT], max(4 * device_.schedulers, 256u)),
+          1, 32));
+  const u32 per_group[BLOCK_KINDS] = {2, 4, 1, 1, launch.pairs};
+  u64 groups = 0, status = 0;
+  for (u32 kind = 0; kind < BLOCK_KINDS; ++kind) {
+    Section& s = launch.sections[kind] = section(kind);
+    s.first_group = u32(take(groups, groups_for(s.count, per_group[kind])));
+    if (kind != ASSEMBLE && kind != CLEAR)
+      s.lanes = u32(take<u64>(status, s.count));
+  }
+  launch.sections[BLOCK_KINDS].first_group = u32(groups);
+  u64 words = (total_.coefficients + kMargin) / (narrow_ ? 2 : 1);
+  if (groups) add_step(Kernel::Coefficients, 32 * groups, words) = launch;
+}
+
+void Part::add_level_steps() {
+  for (u32 i = u32(total_.launches.size()); i--;) {
+    const LaunchCounts& counts = total_.launches[i];
+    bool resize = i < kResizeLaunches;
+    Launch launch{};
+    launch.narrow = narrow_;
+    launch.pairs = resize ? 0 : tuning_.pairs(i);
+    launch.stage = i == 0;
+    launch.format = i > kResizeLaunches ? kComponentsFormat
+                    : i == kResizeLaunches && tuning_.resized ? kCanvasFormat
+                                                              : plan_.format;
+    u64 groups = 0;
+    for (u32 kind = 0; kind < LEVEL_KINDS; ++kind) {
+      u64 lanes = counts.lanes[kind];
+      u64 count = groups_for(lanes, !resize && kind < LIFT_THIN ? 30 : 32);
+      launch.sections[kind] = {
+          u32(take(groups, count)), tables_.launches[i][kind],
+          u32(counts.jobs[kind]), u32(lanes)};
+    }
+    launch.sections[LEVEL_KINDS].first_group = u32(groups);
+    u64 bytes = counts.elements * (i == 1 ? 8 : size_of(launch.format.type));
+    u64 words = (bytes + 3) / 4 + (i > kResizeLaunches ? kMargin : 0);
+    Kernel kernel = resize ? Kernel::Resize : Kernel::Wavelet;
+    if (groups) add_step(kernel, 32 * groups, words) = launch;
+  }
+}
+
+std::vector<u32> Part::corrupt_images(const u8* status) const {
+  std::vector<u32> images;
+  if (!std::memchr(status, 1, status_bytes())) return images;
+  for (u32 kind : {MAGSGN_WIDE, MAGSGN_SLIM, GENERAL_HT}) {
+    for (const Task& task : tasks_) {
+      const Entry& entry = entries_[task.entry];
+      u64 count = entry.blocks.slices[task.slice].counts.jobs[kind];
+      if (std::memchr(status, 1, count)) images.push_back(entry.piece->image);
+      status += count;
+    }
+  }
+  return images;
+}
+
+} // namespace j2k::gpu

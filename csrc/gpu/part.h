@@ -1,0 +1,89 @@
+// A plan as parts, each of which is one staging buffer and one run of launches.
+#pragma once
+
+#include "common/thread_pool.h"
+#include "gpu/lowering.h"
+
+namespace j2k::gpu {
+
+struct Device {
+  u64 part_bytes;       // the most device memory that a part should take
+  u64 part_coded_bytes; // and the most coded data, which bounds a launch's time
+  u32 schedulers;       // see group_classic()
+  u32 columns;          // the kernels' COLUMNS
+  bool narrow;          // whether their NARROW is 16-bit
+};
+
+enum class Kernel { Classic, Ht, Coefficients, Wavelet, Resize };
+
+struct Step {
+  Kernel kernel;
+  u32 header; // its Launch, in Quads
+  u64 threads;
+  u64 words; // of output
+};
+
+// The output of a part is runs of whole images, or of rows of one.
+struct Run {
+  u32 group, images, rows;
+};
+
+class Part {
+ public:
+  static std::vector<std::unique_ptr<Part>> split(
+      const Plan& plan, const Device& device, ThreadPool& pool);
+
+  // The staging buffer is quads(), a line whose first word counts those that
+  // are ready, and then a status byte for each HT block.
+  u32 quads() const { return quads_; }
+  u64 status_offset() const { return (u64(quads_) + 4) * 16; }
+  u64 status_bytes() const;
+  std::vector<Run> runs() const;
+
+  // Begins to fill the buffer, and says what to launch. If `overlap`, other
+  // threads may still be at it until finish(), which must follow.
+  std::vector<Step> start(Quad* buffer, ThreadPool& pool, bool overlap);
+  void finish(ThreadPool& pool);
+
+  std::vector<u32> corrupt_images(const u8* status) const;
+
+ private:
+  struct Entry {
+    const Piece* piece;
+    std::vector<BandLayout> bands;
+    BlockSummary blocks;
+    PieceCounts counts; // its own, until it joins a part; then where it starts
+  };
+  struct Task {
+    u32 entry, slice;
+    BlockCounts at;
+  };
+
+  Part(const Plan& plan, const Device& device, const Tuning& tuning);
+  void add(Entry entry);
+  u64 device_bytes() const;
+  void lay_out();
+  void run_task(size_t index);
+  void publish(size_t index);
+  Launch& add_step(Kernel kernel, u64 threads, u64 words);
+  void add_block_steps();
+  void add_level_steps();
+
+  const Plan& plan_;
+  const Device device_;
+  const Tuning tuning_;
+  std::vector<Entry> entries_;
+  std::vector<Task> tasks_;
+  PieceCounts total_;
+  BlockCounts blocks_;
+  bool narrow_;
+
+  Tables tables_{};
+  u32 order_ = 0, groups_ = 0, constants_ = 0, headers_ = 0, quads_ = 0;
+  std::vector<Step> steps_;
+  std::shared_ptr<ThreadPool::Job> job_;
+  std::vector<std::atomic<bool>> done_; // by task, and last for start() itself
+  std::atomic<size_t> first_undone_{0};
+};
+
+} // namespace j2k::gpu

@@ -1,0 +1,175 @@
+"""The kernels' source, and how each back end of MLX is given it."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from . import _core, _nvrtc
+from ._devices import Stream
+from ._kernel_options import KernelOptions, Template, Value
+
+
+class Spec(NamedTuple):
+    """The function `j2k::<name>` in csrc/gpu/kernels/<name>.h."""
+
+    name: str
+    parameters: tuple[str, ...] = ()
+    shared: str = ""  # the type of its threadgroup memory
+    group: int = 0  # its threads a group, if not GROUP
+
+    @property
+    def call(self) -> str:
+        arguments = f"<{', '.join(self.parameters)}>" if self.parameters else ""
+        return f"j2k::{self.name}{arguments}(call{', chip' if self.shared else ''});"
+
+    def threads(self, template: Template) -> int:
+        size = self.group or dict(template)["GROUP"]
+        assert isinstance(size, int)
+        return size
+
+    def select(self, template: Template) -> Template:
+        """The arguments that this kernel depends on."""
+        names = self.parameters if self.group else (*self.parameters, "GROUP")
+        return tuple(pair for pair in template if pair[0] in names)
+
+
+# In the order of j2k::gpu::Kernel.
+SPECS = (
+    Spec("classic", ("TURNS",), "ClassicShared", group=32),
+    Spec("ht", ("GROUP",), "HtShared<GROUP>"),
+    Spec("coefficients", ("GROUP", "NARROW"), "CoefficientsShared<GROUP>"),
+    Spec("wavelet", ("COLUMNS", "PACKED", "NARROW")),
+    Spec("resize"),
+)
+PULL = Spec("pull", group=256)
+
+
+class Launch(NamedTuple):
+    inputs: Sequence[mx.array]  # the tables, then two earlier results
+    header: int
+    threads: int  # a multiple of the group
+    words: int
+    status_bytes: int
+    address: int  # on CUDA, of the pinned status bytes, or of what to pull
+    options: KernelOptions
+    stream: Stream
+
+
+# Returns the output, and on Metal the status bytes too.
+Kernel = Callable[[Launch], list[mx.array]]
+
+
+@cache
+def header(backend: str, name: str) -> str:
+    """The text of a kernel's header with all that it includes."""
+    root = Path(_core.__file__).with_name("_source")
+    seen = set()
+
+    def expand(path: str) -> str:
+        path = f"kernels/{backend}.h" if path == "portable/host.h" else path
+        if path in seen:
+            return ""
+        seen.add(path)
+        text = (root / path).read_text("ascii").replace("#pragma once\n", "")
+        return re.sub(r'#include "(?:gpu/)?(.*)"\n', lambda m: expand(m[1]), text)
+
+    return expand(f"kernels/{name}.h")
+
+
+def metal(spec: Spec, template: Template) -> Kernel:
+    shared = f"threadgroup j2k::{spec.shared} chip;\n" if spec.shared else ""
+    kernel: Any = mx.fast.metal_kernel(
+        name=f"j2k_{spec.name}",
+        input_names=["tables", "first", "second", "launch"],
+        output_names=["out", "status"],
+        header=header("metal", spec.name),
+        source=f"{shared}j2k::Call call = j2k::make_call(tables, launch[0], first, "
+        f"second, out, status, thread_position_in_grid.x);\n{spec.call}\n",
+    )
+
+    def run(launch: Launch) -> list[mx.array]:
+        # MLX would put an input of under 8 elements in another address space.
+        outputs: list[mx.array] = kernel(
+            inputs=[*launch.inputs, mx.array([launch.header] * 8, mx.uint32)],
+            template=list(template),
+            grid=(launch.threads, 1, 1),
+            threadgroup=(spec.threads(template), 1, 1),
+            output_shapes=[(max(launch.words, 8),), (max(launch.status_bytes, 8),)],
+            output_dtypes=[mx.uint32, mx.uint8],
+            init_value=launch.options.init_value,
+            verbose=launch.options.verbose,
+            stream=launch.stream,
+        )
+        return outputs
+
+    return run
+
+
+def _spelt(value: Value) -> tuple[str, str]:
+    """A template parameter's kind and its argument, in C++."""
+    if isinstance(value, mx.Dtype):
+        return "class", f"j2k::i{8 * value.size}"
+    return type(value).__name__, str(value).lower()
+
+
+def cuda_source(spec: Spec, template: Template) -> str:
+    if spec is PULL:
+        body = f"j2k::pull<{spec.group}>(host, out, header);"
+    else:
+        shared = f"__shared__ j2k::{spec.shared} chip;\n  " if spec.shared else ""
+        body = (
+            f"{shared}j2k::Call call = j2k::make_call(tables, header, first, second, "
+            f"out, host,\n      blockIdx.x * blockDim.x + threadIdx.x);\n  {spec.call}"
+        )
+    inputs = [] if spec is PULL else ["tables", "first", "second"]
+    parameters = "".join(f"const unsigned* {name}, " for name in inputs)
+    parameters += "unsigned* out, unsigned header, unsigned low, unsigned high"
+    arguments = ", ".join([*inputs, "out", "header", "low", "high"])
+    kinds = ", ".join(f"{_spelt(value)[0]} {name}" for name, value in template)
+    values = ", ".join(_spelt(value)[1] for _, value in template)
+    # Telling the compiler that a group has the registers to itself gains 10%.
+    bounds = f"{spec.threads(template)}{', 1' if spec.group else ''}"
+    return f"""{header("cuda", spec.name)}
+template <{kinds or "int = 0"}>
+FN void body({parameters}) {{
+  j2k::u8* host = (j2k::u8*)(j2k::u64(high) << 32 | low);
+  {body}
+}}
+extern "C" __global__ void __launch_bounds__({bounds})
+j2k_{spec.name}({parameters}) {{
+  body<{values}>({arguments});
+}}
+"""
+
+
+def cuda(spec: Spec, template: Template, architecture: str) -> Kernel:
+    """As `metal`, but from a cubin that is cached on disk.
+
+    `mx.fast.cuda_kernel` would spend seconds on each kernel in each process.
+    """
+    source = cuda_source(spec, template)
+    cubin = _nvrtc.cubin(source, architecture)
+    name, group = f"j2k_{spec.name}", (spec.threads(template), 1, 1)
+
+    def run(launch: Launch) -> list[mx.array]:
+        if launch.options.verbose:
+            print(f"Generated source code for `{name}`:\n```\n{source}```")
+        high, low = divmod(launch.address, 2**32)
+        return mx.fast.precompiled_cuda_kernel(
+            name=name,
+            compiled_source=cubin,
+            inputs=launch.inputs,
+            output_shapes=[(launch.words or 1,)],
+            output_dtypes=[mx.uint32],
+            scalars=[launch.header, (low ^ 2**31) - 2**31, high],
+            grid=(launch.threads, 1, 1),
+            threadgroup=group,
+            init_value=launch.options.init_value,
+            stream=launch.stream,
+        )
+
+    return run
