@@ -30,15 +30,23 @@ Sample = dict[str, Any]
 
 
 class Net(nn.Module):
-    def __init__(self, bands: int, width: int = 48) -> None:
+    """Sees the mean spectrum of a crop, and that of its middle."""
+
+    def __init__(self, bands: int, width: int = 64) -> None:
         super().__init__()
-        self.spectral = nn.Linear(bands, width)
-        self.spatial = nn.Conv2d(width, width, 3)
-        self.head = nn.Linear(width, CLASSES)
+        self.mlp = nn.Sequential(
+            nn.Linear(2 * bands, width),
+            nn.BatchNorm(width),
+            nn.ReLU(),
+            nn.Linear(width, width),
+            nn.BatchNorm(width),
+            nn.ReLU(),
+            nn.Linear(width, CLASSES),
+        )
 
     def __call__(self, x: mx.array) -> mx.array:
-        x = nn.relu(self.spatial(nn.relu(self.spectral(x))))
-        return self.head(x.mean(axis=(1, 2)))
+        middle = x[:, RADIUS - 1 : RADIUS + 2, RADIUS - 1 : RADIUS + 2]
+        return self.mlp(mx.concatenate([x.mean((1, 2)), middle.mean((1, 2))], axis=1))
 
 
 def split(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +81,8 @@ def loss_fn(model: Net, x: mx.array, y: mx.array) -> mx.array:
 def main(args: argparse.Namespace) -> None:
     world = mx.distributed.init()
     data = load_indian_pines()
-    pixels = data.tensor[..., :: args.band_step].astype(np.uint16, order="C")
+    bands = slice(args.band_step // 2, None, args.band_step)
+    pixels = data.tensor[..., bands].astype(np.uint16, order="C")
     labels = data.ticks[0].astype(np.int32)
 
     # From here on, the pixels come from this one file. Small tiles suit small crops.
@@ -86,7 +95,13 @@ def main(args: argparse.Namespace) -> None:
     options = {"scale": 1 / std, "offset": -mean / std, "group": world}
     train_set, test_set = (crops(scene, labels, m) for m in (train_mask, test_mask))
     train = j2k.Loader(
-        train_set, args.batch_size, shuffle=True, transform=augment, **options
+        train_set,
+        args.batch_size,
+        shuffle=True,
+        drop_last=True,
+        transform=augment,
+        seed=args.seed,
+        **options,
     )
     test = j2k.Loader(test_set, 256, **options)
 
@@ -105,12 +120,14 @@ def main(args: argparse.Namespace) -> None:
 
     for epoch in range(args.epochs):
         start, losses = time.perf_counter(), []
+        model.train()
         for batch in train:
             loss, grads = loss_and_grad(model, batch["image"], batch["label"])
             optimizer.update(model, nn.average_gradients(grads, world))
             mx.eval(loss, model.state, optimizer.state)
             losses.append(loss.item())
 
+        model.eval()
         hits = mx.concatenate([model(b["image"]).argmax(1) == b["label"] for b in test])
         counts = mx.array([hits.sum().item(), hits.size])
         right, total = mx.distributed.all_sum(counts, group=world).tolist()
@@ -123,8 +140,8 @@ def main(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--epochs", type=int, default=6)
-    parser.add_argument("--batch-size", type=int, default=64, help="on each rank")
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--batch-size", type=int, default=44, help="on each rank")
     parser.add_argument("--band-step", type=int, default=8, help="keep every n-th band")
     parser.add_argument("--seed", type=int, default=0)
     main(parser.parse_args())

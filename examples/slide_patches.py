@@ -99,7 +99,7 @@ class Patches:
     """The same patches in the same order, read in each of the three ways."""
 
     def __init__(self, path: Path, args: argparse.Namespace) -> None:
-        self.path, self.side, self.dtype = path, args.patch, getattr(mx, args.dtype)
+        self.path, self.side, self.dtype = path, args.patch, args.dtype
         self.slide = j2k.tiff.Tiles(path).image
         rng = np.random.default_rng(0)
         room = np.array(self.slide.shape[:2]) - self.side
@@ -112,7 +112,7 @@ class Patches:
         )
 
         self.pixels = j2k.decode([self.slide] * len(corners), region=self.regions)
-        red, _, blue = np.array(self.pixels[:, ::8, ::8].mean(axis=(1, 2))).T
+        red, _, blue = np.array(self.pixels[:, ::8, ::8]).mean(axis=(1, 2)).T
         self.labels = (red - blue > np.median(red - blue)).astype(np.int32)
 
     def from_loader(self) -> Batches:
@@ -126,7 +126,7 @@ class Patches:
         ]
         size = self.order.shape[1]
         for batch in j2k.Loader(
-            samples, size, scale=SCALE, offset=OFFSET, dtype=self.dtype
+            samples, size, scale=SCALE, offset=OFFSET, dtype=getattr(mx, self.dtype)
         ):
             yield batch["image"], batch["label"]
 
@@ -181,8 +181,8 @@ class Patches:
 
 
 @mx.compile
-def normalise(pixels: mx.array, dtype: mx.Dtype) -> mx.array:
-    return (pixels * SCALE + OFFSET).astype(dtype)
+def normalise(pixels: mx.array, dtype: str) -> mx.array:
+    return (pixels * SCALE + OFFSET).astype(getattr(mx, dtype))
 
 
 def train(batches: Batches, args: argparse.Namespace) -> tuple[float, float]:
