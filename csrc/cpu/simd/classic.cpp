@@ -13,6 +13,9 @@ constexpr bool kHasLanes = false; // they need a byte shuffle
 constexpr bool kHasLanes = true;
 #endif
 
+// A group of like blocks takes as long as this many of them alone.
+constexpr u32 kBreakEven = 5 + kVectorBytes / 16;
+
 // Bounds the scratch of a group, whose blocks may differ in shape.
 constexpr u32 kMaxColumns = 2048;
 
@@ -45,7 +48,7 @@ size_t group_size(std::span<const BlockJob> jobs) {
     all += cost;
     most = max(most, cost);
   }
-  return all >= 3 * most ? count : 1;
+  return all >= kBreakEven * most ? count : 1;
 }
 
 } // namespace

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/classic_contexts.h"
+#include "cpu/memory.h"
 #include "cpu/simd/classic_paths.h"
 #include "cpu/unstuff.h"
 #include "portable/mq_states.h"
@@ -326,9 +327,7 @@ class BlockDecoder {
 } // namespace
 
 void decode_alone(const BlockJob& job) {
-  thread_local std::vector<u8> bits;
-  bits.resize(max<size_t>(bits.size(), job.block->bytes + kUnstuffSlack));
-  BlockDecoder(job).decode(bits.data());
+  BlockDecoder(job).decode(thread_memory(job.block->bytes + kUnstuffSlack));
 }
 
 } // namespace j2k::cpu::J2K_SIMD::classic

@@ -4,31 +4,22 @@
 
 #if !defined(J2K_BASELINE)
 
+#include "cpu/memory.h"
 #include "cpu/simd/classic_passes.h"
 #include "cpu/unstuff.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {
 namespace {
 
-// Of this level's own type, so that no other level's code is shared.
-struct Cell {
-  Bytes bytes;
-};
-
-struct Scratch {
-  std::vector<Cell> cells;
-  std::vector<u8> bits;
-};
-
 // Transposes 16 rows, separately in each 16 bytes of them.
 J2K_INLINE void transpose(Bytes (&rows)[16]) {
-  unroll<4>([&](auto) J2K_LAMBDA {
+  unrolled<4>([&](auto) J2K_LAMBDA {
     Bytes mixed[16];
-    unroll<8>([&](auto i) J2K_LAMBDA {
-      mixed[2 * i] = zip<0>(rows[i], rows[i + 8]);
-      mixed[2 * i + 1] = zip<1>(rows[i], rows[i + 8]);
+    unrolled<8>([&](auto i) J2K_LAMBDA {
+      mixed[2 * i] = interleave<0>(rows[i], rows[i + 8]);
+      mixed[2 * i + 1] = interleave<1>(rows[i], rows[i + 8]);
     });
-    unroll<16>([&](auto i) J2K_LAMBDA { rows[i] = mixed[i]; });
+    unrolled<16>([&](auto i) J2K_LAMBDA { rows[i] = mixed[i]; });
   });
 }
 
@@ -42,7 +33,7 @@ J2K_INLINE void swap_bits(Bytes& a, Bytes& b, u32 distance, u8 mask) {
 
 class Group {
  public:
-  Group(std::span<const BlockJob> jobs, Scratch& scratch) : jobs_(jobs) {
+  explicit Group(std::span<const BlockJob> jobs) : jobs_(jobs) {
     u32 bytes = 0;
     for (u32 lane = 0; lane < jobs.size(); ++lane) {
       const Block& block = *jobs[lane].block;
@@ -55,10 +46,8 @@ class Group {
       settings_.set_orientation(lane, block.orientation);
       settings_.sees_below[lane] = block.style & CAUSAL ? 0 : 32;
     }
-    if (scratch.bits.size() < bytes) scratch.bits.resize(bytes);
-    readers_.bits = bits_ = scratch.bits.data();
-    lay_out(scratch.cells);
-    reset_contexts(equal(Bytes{}, Bytes{}));
+    lay_out(bytes);
+    reset_contexts(is_zero(Bytes{}));
   }
 
   void decode() {
@@ -82,14 +71,15 @@ class Group {
     return columns_ + (stripe + 1) * (width_ + 1);
   }
 
-  void lay_out(std::vector<Cell>& cells) {
+  void lay_out(u32 coded_bytes) {
     u32 columns = 4 * (stripes_ + 2) * (width_ + 1);
     u32 layers = 4 * octets() * stripes_ * width_;
-    u32 size = columns + width_ + stripes_ + layers + 16;
-    if (cells.size() < size) cells.resize(size);
-    std::memset(cells.data(), 0, size * sizeof(Cell));
-    columns_ = reinterpret_cast<Column*>(cells.data());
-    within_ = &cells[columns].bytes;
+    size_t size = (columns + width_ + stripes_ + layers) * sizeof(Bytes);
+    u8* memory = thread_memory(size + coded_bytes);
+    std::memset(memory, 0, size);
+    readers_.bits = bits_ = memory + size;
+    columns_ = reinterpret_cast<Column*>(memory);
+    within_ = reinterpret_cast<Bytes*>(memory) + columns;
     rows_ = within_ + width_;
     layers_ = rows_ + stripes_;
     // Mark each lane's last column and stripe, then extend the marks back.
@@ -100,13 +90,13 @@ class Group {
     }
     for (u32 x = width_ - 1; x > 0; --x) within_[x - 1] |= within_[x];
     for (u32 y = stripes_ - 1; y > 0; --y) {
-      rows_[y - 1] |= keep(has(rows_[y], kAll<2>), kAll<kAllRows>);
+      rows_[y - 1] |= keep(has<2>(rows_[y]), kAll<kAllRows>);
     }
   }
 
   void reset_contexts(Mask lanes) {
     for (u32 i = 0; i < std::size(contexts_); ++i) {
-      u32 state = initial_state(i == kRun ? u32(RUN) : min(i, 1u));
+      u32 state = initial_state(i == kIsolated ? 0 : i == kRun ? u32(RUN) : 1);
       contexts_[i] = select(lanes, Bytes{} + u8(state + 1), contexts_[i]);
     }
   }
@@ -130,13 +120,13 @@ class Group {
           unstuff(jobs_[lane].chunks, segment, raw, bits_ + first));
       starting[lane] = 255;
     }
-    if (any_bits(starting)) mq_.start(top_bit(starting));
+    if (any_bits(starting)) mq_.start(starting);
     return styles;
   }
 
   void run_pass(u32 pass) {
     Bytes styles = begin_pass(pass);
-    Mask raw = has(styles, kAll<BYPASS>);
+    Mask raw = has<BYPASS>(styles);
     settings_.flips_signs = select(raw, Bytes{}, kAll<128>);
     Contexts saved;
     for (u32 i = 0; i < std::size(saved); ++i) {
@@ -151,10 +141,10 @@ class Group {
       contexts_[i] = select(raw, saved[i], contexts_[i]);
     }
     if (pass % 3 == CLEANUP && (styles_ & SEGMENTATION)) {
-      Mask lanes = has(styles, kAll<SEGMENTATION>);
+      Mask lanes = has<SEGMENTATION>(styles);
       for (u32 i = 0; i < 4; ++i) mq_.decide_uniform(lanes);
     }
-    if (styles_ & RESET) reset_contexts(has(styles, kAll<RESET>));
+    if (styles_ & RESET) reset_contexts(has<RESET>(styles));
   }
 
   template <Pass PASS>
@@ -253,8 +243,7 @@ class Group {
 } // namespace
 
 void decode_in_lanes(std::span<const BlockJob> jobs) {
-  thread_local Scratch scratch;
-  Group(jobs, scratch).decode();
+  Group(jobs).decode();
 }
 
 } // namespace j2k::cpu::J2K_SIMD::classic

@@ -1,6 +1,7 @@
 // An MQ decoder in each byte lane.
 #pragma once
 
+#include "cpu/classic_contexts.h"
 #include "cpu/simd/classic_bytes.h"
 #include "portable/mq_states.h"
 
@@ -11,32 +12,38 @@ namespace j2k::cpu::J2K_SIMD::classic {
 // interval, so that its decisions are the coded bits themselves.
 enum State : u32 { IDLE = 0, RAW = 47, MPS = 128 };
 
+struct StateFields {
+  u32 qe;
+  u32 mps_change, lps_change; // to XOR the context with
+};
+
 template <class F>
-constexpr Table<3> state_table(u32 idle, u32 raw, F field) {
-  return Table<3>([=](u32 state) {
-    return state == IDLE  ? idle
-           : state == RAW ? raw
-                          : field(MQ_STATES[state - 1]);
+constexpr Table<48> state_table(F field) {
+  return Table<48>([=](u32 state) {
+    if (state == IDLE) return field(StateFields{0, 0, 0});
+    if (state == RAW) return field(StateFields{0x4000, 0, 0});
+    u32 entry = MQ_STATES[state - 1];
+    u32 after_mps = (entry >> 8 & 63) + 1;
+    u32 after_lps = (entry >> 1 & 63) + 1 + (entry & 1) * MPS;
+    return field(
+        StateFields{entry >> 16, after_mps ^ state, after_lps ^ state});
   });
 }
 
-inline constinit auto kQeHigh =
-    state_table(0, 0x40, [](u32 entry) { return entry >> 24; });
-inline constinit auto kQeLow =
-    state_table(0, 0, [](u32 entry) { return entry >> 16; });
-inline constinit auto kQeZeros = state_table(15, 15, [](u32 entry) {
-  return entry >> 28 ? 15 : u32(std::countl_zero(entry));
-});
-inline constinit auto kAfterMps =
-    state_table(IDLE, RAW, [](u32 entry) { return (entry >> 8 & 63) + 1; });
-inline constinit auto kAfterLps = state_table(IDLE, RAW, [](u32 entry) {
-  return (entry >> 1 & 63) + 1 + (entry & 1) * MPS;
+inline constinit auto kQeHigh = state_table([](auto s) { return s.qe >> 8; });
+inline constinit auto kQeLow = state_table([](auto s) { return s.qe; });
+inline constinit auto kMpsChange =
+    state_table([](auto s) { return s.mps_change; });
+inline constinit auto kLpsChange =
+    state_table([](auto s) { return s.lps_change; });
+inline constinit auto kSmallQeZeros = state_table([](auto s) {
+  return s.qe < 0x1000 ? std::countl_zero(u16(s.qe | 1)) : 15;
 });
 
 // Where the lanes read, in bits from the start of one buffer.
 struct Readers {
   const u8* bits;
-  Longs position[4], end[4];
+  Words position[4], end[4]; // in the order of interleave()
 
   void seek(u32 lane, u32 first_byte, u32 bytes) {
     u32 vector = lane / 4 % 4, index = lane / 16 * 4 + lane % 4;
@@ -45,149 +52,126 @@ struct Readers {
   }
 };
 
-// The registers are words, in two vectors. C is continued by 16 bits of input,
-// of which `held` are there. Lanes are refilled together, once one of them has
-// shifted in more than it held.
+// The registers have 16 bits, and so take two vectors. C is continued by 16
+// bits of input, of which `held_` are there. All lanes are refilled together,
+// once one of them has shifted in more than it held.
 class MqLanes {
  public:
   explicit MqLanes(Readers& readers) : readers_(&readers) {
-    a_[0] = a_[1] = Words{} + 0x8000;
+    a_[0] = a_[1] = splat<u16>(0x8000);
   }
 
-  // Begins a segment in these lanes, whose readers are at its start.
-  J2K_INLINE void start(Mask lanes) {
-    Bytes all = keep(lanes, kAll<255>);
-    unroll<2>([&](auto i) J2K_LAMBDA {
-      Words fresh = Words(zip<i>(all, all));
+  // Begins a segment in the lanes that are all ones, after Readers::seek().
+  J2K_INLINE void start(Bytes lanes) {
+    unrolled<2>([&](auto i) J2K_LAMBDA {
+      Halves fresh = Halves(interleave<i>(lanes, lanes));
       a_[i] = (a_[i] & ~fresh) | (fresh & 0x8000);
       c_[i] &= ~fresh;
       input_[i] &= ~fresh;
     });
-    held_ = select(lanes, kAll<-15>, held_);
+    held_ = select(top_bit(lanes), kAll<-15>, held_);
     refill();
   }
 
   // Decodes with `context` and updates it. The decision is in the top bit.
   J2K_INLINE Bytes decide(Bytes& context) {
-    Bytes state = context & kAll<63>, decision = context;
-    Bytes lps = subdivide(lookup(kQeHigh, state), lookup(kQeLow, state));
-    Bytes shift = renormalise(lookup(kQeZeros, state));
-    Bytes next = select(
-        lps_mask(lps), lookup(kAfterLps, state), lookup(kAfterMps, state));
-    context =
-        select(equal(shift, Bytes{}), context, next ^ (context & kAll<MPS>));
+    const Bytes state = context & kAll<63>;
+    Bytes lps = subdivide(kQeHigh[state], kQeLow[state]);
+    Bytes decision = context ^ lps, shift = renormalise(kSmallQeZeros[state]);
+    Bytes change = select(top_bit(lps), kLpsChange[state], kMpsChange[state]);
+    context = select(is_zero(shift), context, context ^ change);
     consume(shift);
-    return decision ^ lps;
+    return decision;
   }
 
   J2K_INLINE Mask decide_uniform(Mask lanes) {
-    constexpr u32 kQe = MQ_STATES[46] >> 16;
+    constexpr u32 kQe = MQ_STATES[initial_state(UNIFORM)] >> 16;
     Bytes lps =
-        subdivide(keep(lanes, kAll<(kQe >> 8)>), keep(lanes, kAll<kQe>));
+        subdivide(keep(lanes, kAll<kQe / 256>), keep(lanes, kAll<kQe % 256>));
     consume(renormalise(kAll<15>));
-    return lps_mask(lps);
+    return top_bit(lps);
   }
 
  private:
-  J2K_INLINE static Mask lps_mask(Bytes lps) {
-#if defined(J2K_AVX512)
-    return top_bit(lps);
-#else
-    return Mask(lps);
-#endif
-  }
-
-  // Takes the part of the interval that C is in. All ones for an LPS.
+  // Takes the part of the interval that C is in. Returns all ones for an LPS.
   J2K_INLINE Bytes subdivide(Bytes qe_high, Bytes qe_low) {
-    Words lps[2];
-    unroll<2>([&](auto i) J2K_LAMBDA {
-      Words qe = Words(zip<i>(qe_low, qe_high));
-      Words rest = a_[i] - qe, above = c_[i] - qe;
-#if defined(J2K_AVX2)
-      c_[i] = Words(_mm256_min_epu16(__m256i(c_[i]), __m256i(above)));
+    Halves lps[2];
+    unrolled<2>([&](auto i) J2K_LAMBDA {
+      Halves qe = Halves(interleave<i>(qe_low, qe_high));
+      Halves rest = a_[i] - qe, above = c_[i] - qe;
+#if defined(J2K_AVX2) // which has no unsigned comparison
+      c_[i] = lesser(c_[i], above);
       auto upper = c_[i] == above;
-      lps[i] = Words(
-          upper ^ (Words(_mm256_subs_epu16(__m256i(qe), __m256i(rest))) == 0));
-      a_[i] = Words(select(Mask(upper), Bytes(rest), Bytes(qe)));
 #else
       auto upper = c_[i] >= qe;
-      lps[i] = Words(upper ^ (rest >= qe));
-      a_[i] = upper ? rest : qe;
-      c_[i] = upper ? above : c_[i];
+      c_[i] = lesser(c_[i], above);
 #endif
+      lps[i] = Halves(upper ^ (rest >= qe));
+      a_[i] = upper ? rest : qe;
     });
     return narrow(lps[0], lps[1]);
   }
 
-  // Returns the shifts. An A below 0x1000 can only be Qe, with `qe_zeros`.
-  J2K_INLINE Bytes renormalise([[maybe_unused]] Bytes qe_zeros) {
-#if defined(J2K_NEON)
-    Words shift[2];
-    unroll<2>([&](auto i) J2K_LAMBDA {
+  // Returns the shifts. An A below 0x1000 can only be Qe.
+  J2K_INLINE Bytes renormalise([[maybe_unused]] Bytes small_qe_zeros) {
+#if defined(J2K_X86) // which multiplies sooner than it shifts
+    static constinit Table<> kZeros{15, 3, 2, 2, 1, 1, 1, 1};
+    static constinit Table<> kLow([](u32 i) { return 1 << i; });
+    static constinit Table<> kHigh([](u32 i) { return 1 << i >> 8; });
+    Bytes shift =
+        lesser(kZeros[narrow(a_[0] >> 12, a_[1] >> 12)], small_qe_zeros);
+    Bytes low = kLow[shift], high = kHigh[shift];
+    unrolled<2>([&](auto i) J2K_LAMBDA {
+      Halves factor = Halves(interleave<i>(low, high));
+      auto carried = J2K_X86(mulhi_epu16)(Native(input_[i]), Native(factor));
+      a_[i] *= factor;
+      c_[i] = c_[i] * factor | Halves(carried);
+      input_[i] *= factor;
+    });
+    return shift;
+#else
+    Halves shift[2];
+    unrolled<2>([&](auto i) J2K_LAMBDA {
       shift[i] = vclzq_u16(a_[i]);
-      auto left = Vector<i16>(shift[i]);
+      Shorts left = Shorts(shift[i]);
       a_[i] = vshlq_u16(a_[i], left);
       c_[i] = vshlq_u16(c_[i], left) | vshlq_u16(input_[i], left - 16);
       input_[i] = vshlq_u16(input_[i], left);
     });
     return narrow(shift[0], shift[1]);
-#else
-    static constinit Table<1> kZeros{15, 3, 2, 2, 1, 1, 1, 1};
-    static constinit Table<1> kLow([](u32 i) { return 1 << i; });
-    static constinit Table<1> kHigh([](u32 i) { return 1 << i >> 8; });
-    Bytes shift = lookup(kZeros, narrow(a_[0] >> 12, a_[1] >> 12));
-    shift = shift < qe_zeros ? shift : qe_zeros;
-#if defined(__AVX512VBMI2__)
-    unroll<2>([&](auto i) J2K_LAMBDA {
-      Words count = Words(zip<i>(shift, Bytes{}));
-      a_[i] <<= count;
-      c_[i] = Words(_mm512_shldv_epi16(
-          __m512i(c_[i]), __m512i(input_[i]), __m512i(count)));
-      input_[i] <<= count;
-    });
-    return shift;
-#endif
-    Bytes low = lookup(kLow, shift), high = lookup(kHigh, shift);
-    unroll<2>([&](auto i) J2K_LAMBDA {
-      Words factor = Words(zip<i>(low, high));
-      a_[i] *= factor;
-      c_[i] = c_[i] * factor | multiply_high(input_[i], factor);
-      input_[i] *= factor;
-    });
-    return shift;
 #endif
   }
 
   J2K_INLINE void consume(Bytes shift) {
     held_ -= shift;
-    if (any_top_bit(held_)) [[unlikely]]
+    if (any(top_bit(held_))) [[unlikely]] {
       refill();
+    }
   }
 
   // Four bytes hold 25 bits from any position.
   J2K_INLINE void refill() {
-    static constinit Table<1> kSwap([](u32 i) { return i ^ 3; });
-    Bytes room = kAll<16> - held_, taken = room < kAll<25> ? room : kAll<25>;
-    held_ += taken;
-    unroll<2>([&](auto i) J2K_LAMBDA {
-      Words rooms = Words(zip<i>(room, Bytes{}));
-      Longs bits[2];
-      unroll<2>([&](auto j) J2K_LAMBDA {
-        Longs count = Longs(zip<j>(rooms, Words{}));
-        Longs& position = readers_->position[2 * i + j];
-        Longs end = readers_->end[2 * i + j];
-        Bytes next = Bytes(gather(readers_->bits, position >> 3));
-        bits[j] = Longs(shuffle(next, kSwap.slice(0))) << (position & 7);
-        bits[j] = (bits[j] >> 7 << 6) >> (31 - count);
-        position += count < 25 ? count : 25;
-        position = position < end ? position : end;
+    const Bytes room = kAll<16> - held_;
+    held_ += lesser(room, kAll<25>);
+    unrolled<2>([&](auto i) J2K_LAMBDA {
+      Halves rooms = Halves(interleave<i>(room, Bytes{}));
+      Words bits[2];
+      unrolled<2>([&](auto j) J2K_LAMBDA {
+        Words count = Words(interleave<j>(rooms, Halves{}));
+        Words& position = readers_->position[2 * i + j];
+
+        Bytes next = Bytes(gather<1>(readers_->bits, position >> 3));
+        Words first = Words(permute(next, next, [](u32 k) { return k ^ 3; }));
+        bits[j] = (first << (position & 7) >> 7 << 6) >> (31 - count);
+        position = lesser(
+            position + lesser(count, splat(25u)), readers_->end[2 * i + j]);
       });
       c_[i] |= narrow(bits[0] >> 16, bits[1] >> 16);
       input_[i] |= narrow(bits[0] & 0xFFFF, bits[1] & 0xFFFF);
     });
   }
 
-  Words a_[2], c_[2]{}, input_[2]{};
+  Halves a_[2], c_[2]{}, input_[2]{};
   Bytes held_{};
   Readers* readers_;
 };

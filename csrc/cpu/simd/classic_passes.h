@@ -7,6 +7,11 @@
 
 namespace j2k::cpu::J2K_SIMD::classic {
 
+// The lanes' own order: the 8 zero contexts with neighbours, that without, RUN,
+// 5 for signs and 3 for magnitudes.
+inline constexpr u32 kIsolated = 8, kRun = 9, kSign = 10, kMagnitude = 15;
+using Contexts = Bytes[18];
+
 // A column of a stripe. Bits 1 to 4 are its rows; in `significant` and
 // `negative`, bits 0 and 5 repeat the rows above and below.
 struct Column {
@@ -18,7 +23,7 @@ inline constexpr u8 kAllRows = 0x1E;
 
 // What differs between lanes, for the length of a pass.
 struct LaneSettings {
-  Bytes h_weight, v_weight, zero_offset; // see zero_label()
+  Bytes h_weight, v_weight, zero_offset; // see decide_zero()
   Bytes sees_below;                      // 0 if vertically causal, else 32
   Bytes flips_signs;                     // 0 if raw, else 128
 
@@ -39,14 +44,6 @@ struct Stripe {
   u32 plane_nibble;
 };
 
-// A byte shifted as a word, where no set bit would leave it.
-J2K_INLINE Bytes up(Bytes a, u32 count) {
-  return Bytes(Words(a) << count);
-}
-J2K_INLINE Bytes down(Bytes a, u32 count) {
-  return Bytes(Words(a) >> count);
-}
-
 // The rows next to any of `rows`; bits 1 to 4 alone are meaningful.
 J2K_INLINE Bytes adjacent(Bytes rows) {
   return (rows + rows) | down(rows, 1);
@@ -56,26 +53,25 @@ J2K_INLINE void record(const Stripe& stripe, u32 x, Bytes rows) {
   stripe.plane[x] |= down(up(rows, 3), 4 - 4 * stripe.plane_nibble);
 }
 
-// Decodes with contexts[label - 1], in the lanes whose label is not 0.
-template <u32 N>
-J2K_INLINE Bytes decide_among(MqLanes& mq, Bytes* contexts, Bytes label) {
-  Bytes picked[2] = {};
-  unroll<N>([&](auto i) J2K_LAMBDA {
-    Mask mine = equal(label, kAll<i + 1>);
-    picked[i % 2] = i < 2 ? keep(mine, contexts[i])
-                          : select(mine, contexts[i], picked[i % 2]);
+// Decodes with contexts[i] where `choice` has bit 7 - i, for i below N, and
+// with the contexts after those in the lanes of `more`. Other lanes are idle.
+template <u32 N, class... Masks>
+J2K_INLINE Bytes
+decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
+  Bytes picked[2] = {}, *next = contexts + N;
+  unrolled<N>([&](auto i) J2K_LAMBDA {
+    picked[i % 2] = select(has<(128 >> i)>(choice), contexts[i], picked[i % 2]);
   });
+  ((picked[1] = select(more, *next++, picked[1])), ...);
   Bytes context = picked[0] | picked[1], decision = mq.decide(context);
   forget_loads();
-  unroll<N>([&](auto i) J2K_LAMBDA {
-    contexts[i] = select(equal(label, kAll<i + 1>), context, contexts[i]);
+  unrolled<N>([&](auto i) J2K_LAMBDA {
+    contexts[i] = select(has<(128 >> i)>(~choice), contexts[i], context);
   });
+  next = contexts + N;
+  ((*next = select(more, context, *next), ++next), ...);
   return decision;
 }
-
-// RUN follows the zero contexts, so that one step can serve both.
-inline constexpr u32 kRun = 9, kSign = 10, kMagnitude = 15;
-using Contexts = Bytes[18];
 
 // A column while its samples may become significant.
 class LiveColumn {
@@ -89,41 +85,48 @@ class LiveColumn {
         significant_(at->significant),
         negative_(at->negative) {}
 
-  // Table D.1 for all orientations at once, as labels from 1, in an order of
-  // its own. The horizontal and vertical counts make a key: 4h + v, or 4v + h
-  // in HL, or 11 + h + v in HH. That gives a run of kLabels, along which the
-  // diagonal count moves.
-  template <u32 ROW>
-  J2K_INLINE Bytes zero_label() const {
-    static constinit Table<1> kFirst{0, 3, 6, 0, 4, 8, 8, 0,
-                                     9, 9, 9, 0, 4, 8, 8, 8};
-    static constinit Table<1> kLast{2, 3, 6, 0, 5, 8,  8,  0,
-                                    9, 9, 9, 3, 7, 11, 11, 11};
-    static constinit Table<1> kLabels{1, 2, 3, 4, 5, 6, 7, 4, 8, 9, 7, 4};
+  // Decodes whether the sample is significant in `lanes`, and in `runs`, if
+  // given, whether any of the column is.
+  //
+  // This is Table D.1 for all orientations at once. The counts of horizontal
+  // and vertical neighbours make a key: 4h + v, or 4v + h in HL, or 11 + h + v
+  // in HH. That names a stretch of kChoices, along which each diagonal one
+  // moves.
+  template <u32 ROW, class... Runs>
+  J2K_INLINE Bytes
+  decide_zero(MqLanes& mq, Contexts& contexts, Mask lanes, Runs... runs) const {
+    static constinit Table<> kFirst{0, 3, 6, 0, 4, 8, 8, 0,
+                                    9, 9, 9, 0, 4, 8, 8, 8};
+    static constinit Table<> kLast{2, 3, 6, 0, 5, 8,  8,  0,
+                                   9, 9, 9, 3, 7, 11, 11, 11};
+    static constinit Table<> kChoices{0, 1, 2, 4, 8, 16, 32, 4, 64, 128, 32, 4};
     Bytes h = count<ROW, kLevel, 5>(left_) + count<ROW, kLevel, 5>(right_);
     Bytes d = count<ROW, kAround, 1>(left_) + count<ROW, kAround, 1>(right_);
     Bytes v = count<ROW, kAround, 5>(significant_);
     Bytes key = (h & settings_.h_weight) + settings_.zero_offset +
                 (v & settings_.v_weight);
-    Bytes index = lookup(kFirst, key) + d, last = lookup(kLast, key);
-    return lookup(kLabels, index < last ? index : last);
+    Bytes choice = keep(lanes, kChoices[lesser(kFirst[key] + d, kLast[key])]);
+    return decide_among<8>(
+        mq, contexts, choice, is_zero(choice) & lanes, runs...);
   }
 
   // Makes the sample significant in these lanes, and decodes its sign.
   template <u32 ROW>
   J2K_INLINE void set_significant(MqLanes& mq, Contexts& contexts, Mask lanes) {
-    static constinit Table<1> kSigns([](u32 i) {
+    // By whether the level and the other neighbours have a positive and a
+    // negative one among them. Bit 0 of an entry flips the decision.
+    static constinit Table<> kSigns([](u32 i) {
       auto sum = [](u32 pair) { return int(pair & 1) - int(pair >> 1 & 1); };
       auto [context, flip] = sign_context(sum(i), sum(i >> 2));
-      return context - SIGN + 1 + 128 * flip;
+      return (128 >> (context - SIGN)) + flip;
     });
     Bytes index = count<ROW, kLevel, 1>(side_positive_) |
                   count<ROW, kLevel, 2>(side_negative_) |
                   count<ROW, kAround, 4, 1>(significant_ ^ negative_) |
                   count<ROW, kAround, 8, 1>(negative_);
-    Bytes entry = keep(lanes, lookup(kSigns, index));
-    Bytes decision = decide_among<5>(mq, contexts + kSign, entry & kAll<7>);
-    decision ^= entry & settings_.flips_signs;
+    Bytes entry = keep(lanes, kSigns[index]);
+    Bytes decision = decide_among<5>(mq, contexts + kSign, entry);
+    decision ^= up(entry, 7) & settings_.flips_signs;
     significant_ |= keep(lanes, kAll<2 << ROW>);
     negative_ |= keep(top_bit(decision), kAll<2 << ROW>);
   }
@@ -147,11 +150,10 @@ class LiveColumn {
   // WEIGHT for each of those rows that is set, up to LIMIT of them.
   template <u32 ROW, u32 WHICH, u32 WEIGHT, int LIMIT = 2>
   J2K_INLINE static Bytes count(Bytes rows) {
-    static constinit Table<1> kCounts([](u32 i) {
+    static constinit Table<> kCounts([](u32 i) {
       return WEIGHT * min(std::popcount(i >> ROW % 2 & WHICH), LIMIT);
     });
-    return lookup(
-        kCounts, ROW < 2 ? low_nibble(rows) : down(rows, 2) & kAll<15>);
+    return kCounts[ROW < 2 ? low_nibble(rows) : down(rows, 2) & kAll<15>];
   }
 
   const LaneSettings& settings_;
@@ -168,11 +170,11 @@ J2K_INLINE void propagate(
     Bytes due = (sides | adjacent(sides | at->significant)) & open;
     if (!any_bits(due)) continue;
     LiveColumn column(at, settings);
-    unroll<4>([&](auto row) J2K_LAMBDA {
-      Mask lanes = has(due, kAll<2 << row>);
+    unrolled<4>([&](auto row) J2K_LAMBDA {
+      Mask lanes = has<2 << row>(due);
       if (!any(lanes)) return;
-      Bytes label = keep(lanes, column.zero_label<row>());
-      Mask found = top_bit(decide_among<9>(mq, contexts, label));
+
+      Mask found = top_bit(column.decide_zero<row>(mq, contexts, lanes));
       if (!any(found)) return;
       if (row < 3) due |= keep(found, open & kAll<4 << row>);
       column.set_significant<row>(mq, contexts, found);
@@ -198,9 +200,8 @@ J2K_INLINE void refine(MqLanes& mq, Contexts& contexts, const Stripe& stripe) {
     do {
       Bytes row = due & -due;
       due ^= row;
-      Mask not_again = equal(row & old, Bytes{}),
-           not_near = equal(row & fresh, Bytes{});
-      Mask not_alone = equal(row & lonely, Bytes{});
+      Mask not_again = is_zero(row & old), not_near = is_zero(row & fresh);
+      Mask not_alone = is_zero(row & lonely);
       Bytes context = select(
           not_again, select(not_near, select(not_alone, Bytes{}, alone), near),
           again);
@@ -226,19 +227,15 @@ J2K_INLINE void clean_up(
     at->visited = Bytes{};
     if (!any_bits(due)) continue;
     Bytes around = at[-1].significant | at->significant | at[1].significant;
-    Mask run = equal(around | (due ^ kAll<kAllRows>), Bytes{});
+    Mask run = is_zero(around | (due ^ kAll<kAllRows>));
     due = select(run, Bytes{}, due);
 
     LiveColumn column(at, settings);
     Bytes first{};
-    if (Mask lanes = has(due, kAll<2>); any(lanes)) {
-      Bytes label =
-          select(run, kAll<kRun + 1>, keep(lanes, column.zero_label<0>()));
-      first = decide_among<10>(mq, contexts, label);
+    if (Mask lanes = has<2>(due); any(lanes)) {
+      first = column.decide_zero<0>(mq, contexts, lanes, run);
     } else if (any(run)) {
-      Bytes context = keep(run, contexts[kRun]);
-      first = mq.decide(context);
-      contexts[kRun] = select(run, context, contexts[kRun]);
+      first = decide_among<0>(mq, contexts + kRun, Bytes{}, run);
     }
     // The rows known to become significant.
     Bytes known = keep(top_bit(first), kAll<2>);
@@ -251,11 +248,10 @@ J2K_INLINE void clean_up(
     } else if (!any_bits(due)) {
       continue;
     }
-    unroll<4>([&](auto row) J2K_LAMBDA {
-      Mask found = has(known, kAll<2 << row>);
-      if (Mask lanes = has(due, kAll<2 << row>); row > 0 && any(lanes)) {
-        Bytes label = keep(lanes, column.zero_label<row>());
-        found |= top_bit(decide_among<9>(mq, contexts, label));
+    unrolled<4>([&](auto row) J2K_LAMBDA {
+      Mask found = has<2 << row>(known);
+      if (Mask lanes = has<2 << row>(due); row > 0 && any(lanes)) {
+        found |= top_bit(column.decide_zero<row>(mq, contexts, lanes));
       }
       if (any(found)) column.set_significant<row>(mq, contexts, found);
     });

@@ -251,17 +251,18 @@ J2K_INLINE void spill(T& array) {
   asm("" : "+m"(array));
 }
 
-// The word at base + 4 * index for each lane. Gather instructions are slower
+// The word at base + SCALE * index for each lane. Gather instructions are slower
 // than this on most processors that have only AVX2.
+template <u32 SCALE = 4>
 J2K_INLINE Words gather(const void* base, Words index) {
 #if defined(J2K_AVX512)
-  return Words(_mm512_i32gather_epi32(Native(index), base, 4));
+  return Words(_mm512_i32gather_epi32(Native(index), base, SCALE));
 #else
   u32 at[kLanes<u32>];
   store(at, index);
   spill(at);
   return generate<Words>([&](u32 i) J2K_LAMBDA {
-    return load<u32>(static_cast<const u8*>(base) + 4 * size_t(at[i]));
+    return load<u32>(static_cast<const u8*>(base) + SCALE * size_t(at[i]));
   });
 #endif
 }
