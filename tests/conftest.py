@@ -7,6 +7,7 @@ from support import corpus as corpora
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "fastest: only the best SIMD level and the GPU")
+    config.addinivalue_line("markers", "slow_on_gpu: as `slow`, for the GPU's turn")
     if os.environ.get("MLX_J2K_REQUIRE_GPU") == "1":
         from support import backends
 
@@ -18,9 +19,13 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         from support import backends
 
-        fastest = metafunc.definition.get_closest_marker("fastest")
-        names = backends.fastest() if fastest else backends.names()
-        metafunc.parametrize("backend", names)
+        marked = metafunc.definition.get_closest_marker
+        slow = backends.GPUS if marked("slow_on_gpu") else ()
+        turns = [
+            pytest.param(name, marks=[pytest.mark.slow] if name in slow else [])
+            for name in (backends.fastest() if marked("fastest") else backends.names())
+        ]
+        metafunc.parametrize("backend", turns)
 
 
 @pytest.fixture

@@ -159,6 +159,7 @@ def test_raising_max_samples_lifts_the_other_limits(make_decoder):
 
 
 @pytest.mark.fastest
+@pytest.mark.slow_on_gpu
 def test_a_larger_file_may_have_more_structure(decoder):
     scene = dict(size=(200_000, 200_000), levels=5, precincts=((8, 8),) * 6, layers=3)
     with pytest.raises(j2k.LimitError, match="packets"):

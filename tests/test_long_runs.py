@@ -12,8 +12,9 @@ import mlx_j2k as j2k
 import numpy as np
 import pytest
 from support import backends, damage, encoders, features, isolated
+from support.writer import markers
 
-pytestmark = pytest.mark.fastest
+pytestmark = [pytest.mark.fastest, pytest.mark.slow_on_gpu]
 needs_proc = pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
 
 
@@ -108,18 +109,30 @@ def slow_file():
     return encoders.classic(noise)
 
 
-def interrupted(level):
+def as_tiles(data, count):
+    """One tall image whose every tile is this single-tile codestream's."""
+    start = data.index(b"\xff\x90\x00\x0a")
+    height = int.from_bytes(data[12:16]) * count
+    tiles = [markers.tile_part(i, data[start + 12 : -2]) for i in range(count)]
+    return b"".join(
+        [data[:12], height.to_bytes(4), data[16:start], *tiles, markers.EOC]
+    )
+
+
+def interrupted(level, one_image):
     """The processor time from Ctrl-C to its exception. The batch takes far more."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     decoder, data, sent = backends.make_decoder(level, threads=2), slow_file(), []
+
+    batch = decoder.prepare([as_tiles(data, 400)] if one_image else [data] * 400)
 
     def press():
         sent.append(time.process_time())
         os.kill(os.getpid(), signal.SIGINT)
 
-    threading.Timer(0.5, press).start()
+    threading.Timer(0.2, press).start()
     try:
-        decoder.decode([data] * 2000)
+        decoder.decode(batch)
     except KeyboardInterrupt:
         seconds = time.process_time() - sent[0]
     sample = features.written("classic_plain")
@@ -127,8 +140,9 @@ def interrupted(level):
     return seconds
 
 
-def test_ctrl_c_ends_a_long_decode():
-    assert isolated.run(interrupted, backends.fastest()[0]) < 2
+@pytest.mark.parametrize("one_image", [False, True])
+def test_ctrl_c_ends_a_long_decode(one_image):
+    assert isolated.run(interrupted, backends.fastest()[0], one_image) < 1
 
 
 IN_FLIGHT = []

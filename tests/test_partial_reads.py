@@ -11,7 +11,7 @@ import pytest
 from support import encoders, features
 from support.samples import assert_close
 
-pytestmark = pytest.mark.fastest
+pytestmark = [pytest.mark.fastest, pytest.mark.slow_on_gpu]
 IO = Path("/proc/self/io")
 
 

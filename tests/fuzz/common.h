@@ -18,7 +18,8 @@ inline void require(bool condition, const char* what) {
 
 // Each Group's bytes, which start as `blank`. Nothing if a block is corrupt.
 inline std::optional<std::vector<std::vector<u8>>> run_plan(
-    const Plan& plan, ThreadPool& pool, const std::string& level, u8 blank) {
+    const Plan& plan, ThreadPool& pool, const std::string& level, u8 blank,
+    cpu::MemoryCache* cache = nullptr) {
   std::vector<std::vector<u8>> arrays;
   std::vector<void*> pointers;
   for (const Group& g : plan.groups) {
@@ -26,7 +27,7 @@ inline std::optional<std::vector<std::vector<u8>>> run_plan(
     arrays.emplace_back(elements * size_of(plan.format.type), blank);
     pointers.push_back(arrays.back().data());
   }
-  if (!cpu::decode(plan, pointers, pool, level).empty()) return {};
+  if (!cpu::decode(plan, pointers, pool, level, cache).empty()) return {};
   return arrays;
 }
 

@@ -72,6 +72,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     return images;
   };
   auto shared = open_all();
+  cpu::MemoryCache memory;
   on_each_caller([&](u32 caller) {
     auto levels = cpu::simd_levels();
     const std::string& level = levels[caller % levels.size()];
@@ -82,7 +83,8 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     Plan plan = make_plan(shared, options, pool);
     describe(*shared[caller % shared.size()]);
     cache.touch(shared, caller << 14);
-    auto arrays = run_plan(plan, pool, level, 0);
+    auto arrays = run_plan(plan, pool, level, 0, &memory);
+    memory.trim(caller << 16);
     ThreadPool alone(1);
     Plan own = make_plan(open_all(), options, alone);
     require(
