@@ -107,9 +107,9 @@ class Patches:
         if not args.anywhere:
             corners -= corners % self.side
         self.regions = [(y, x, self.side, self.side) for y, x in corners.tolist()]
-        self.order = rng.integers(
-            len(corners), size=(args.warmup + args.steps, args.batch_size)
-        )
+        # Spare batches keep each feed working ahead up to the last timed step.
+        batches = args.warmup + args.steps + 3
+        self.order = rng.integers(len(corners), size=(batches, args.batch_size))
 
         self.pixels = j2k.decode([self.slide] * len(corners), region=self.regions)
         red, _, blue = np.array(self.pixels[:, ::8, ::8]).mean(axis=(1, 2)).T
@@ -203,7 +203,7 @@ def train(batches: Batches, args: argparse.Namespace) -> tuple[float, float]:
         return loss
 
     losses, times = [], [time.perf_counter()]
-    for x, y in batches:
+    for x, y in itertools.islice(batches, args.warmup + args.steps):
         losses.append(step(x, y))
         mx.eval(losses[-1], state)
         times.append(time.perf_counter())
@@ -212,6 +212,8 @@ def train(batches: Batches, args: argparse.Namespace) -> tuple[float, float]:
 
 
 def main(args: argparse.Namespace) -> None:
+    if not args.compile:
+        mx.disable_compile()
     with tempfile.TemporaryDirectory() as folder:
         path = args.slide or Path(folder, "slide.tif")
         if not args.slide:
@@ -242,6 +244,7 @@ if __name__ == "__main__":
     )
     add("--width", type=int, default=8, help="channels of the first layer")
     add("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
+    add("--compile", action="store_true", help="faster steps, after a slow first one")
     add("--batch-size", type=int, default=16)
     add("--steps", type=int, default=20, help="that are timed")
     add("--warmup", type=int, default=4, help="steps before those")

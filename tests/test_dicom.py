@@ -109,6 +109,15 @@ def test_file_without_preamble(tmp_path):
     assert_close(j2k.decode(Frames(path)), STACK, 0)
 
 
+@pytest.mark.filterwarnings("ignore:Expected explicit VR")
+def test_file_wrongly_saved_with_implicit_vr(tmp_path):
+    dataset = dicom(FRAMES, STACK[0])
+    dataset.preamble = bytes(128)
+    encoding = {"implicit_vr": True, "little_endian": True, "force_encoding": True}
+    dataset.save_as(tmp_path / "a.dcm", **encoding)
+    assert_close(j2k.decode(Frames(tmp_path / "a.dcm")), STACK, 0)
+
+
 @pytest.mark.parametrize("stored_signed", [False, True])
 def test_sign_follows_pixel_representation(stored_signed):
     bits = picture((20, 28, 1), depth=12).astype(np.int16)

@@ -335,6 +335,7 @@ def test_bad_arguments_are_refused_at_once(arguments, settings, kind, message):
         ((FILES[0], 3), "sample 1 to be a source or a dict"),
         ({"img": FILES[0]}, r"sample 1 to have the key 'image', got \['img'\]"),
         ({"image": FILES[0], "options": {"size": (8, 8)}}, "got 'size'"),
+        ({"image": FILES[0], "options": (1, 2)}, "options of sample 1 in a dict"),
         ({"image": FILES[0]}, "Only some samples have the key 'label'"),
         ({"image": FILES[0], "label": [1, 2]}, "Cannot stack the key 'label'"),
         ({"image": FILES[0], "label": 1, "index": 1}, "'index' is the Loader's"),

@@ -319,4 +319,6 @@ def _as_dict(sample: Any, index: int) -> Sample:
             f"[Loader] Expected sample {index} to have the key 'image', "
             f"got {list(sample)}."
         )
+    if not isinstance(sample.get("options") or {}, dict):
+        raise TypeError(f"[Loader] Expected the options of sample {index} in a dict.")
     return sample

@@ -22,6 +22,7 @@ __all__ = ["Frames", "register"]
 
 _SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+_UNDEFINED_LENGTH = b"\xff" * 4
 _MAX_CELLS = 2**23  # of a slide, where missing tiles cost the file nothing
 
 
@@ -53,6 +54,8 @@ class Frames(Container):
                 dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
                 element = file.read(12)  # tag, VR and length
                 self._describe(dataset, has_pixels=element[:4] == _PIXEL_DATA_TAG)
+                if element[4:8] == _UNDEFINED_LENGTH:  # wrongly saved with no VR
+                    file.seek(-4, os.SEEK_CUR)
                 self._find_frames(file)
         else:
             raise TypeError(
