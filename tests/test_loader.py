@@ -366,13 +366,27 @@ def test_ranks_share_out_the_samples(ranks, batch_size, drop_last):
     assert len(seen) == len(set(seen)) > 11 - ranks * (batch_size if drop_last else 1)
 
 
+@pytest.mark.parametrize(
+    "bad, drop_last, expected",
+    [
+        ({2}, False, [[0, 4], [6, 8], [10]]),
+        ({2, 4}, False, [[0, 6], [8, 10], [0, 6]]),
+        ({2, 4}, True, [[0, 6], [8, 10]]),
+        ({2, 4, 6}, True, [[0, 8], [10, 0]]),
+    ],
+)
+def test_rank_that_skips_keeps_in_step(bad, drop_last, expected):
+    settings = {"errors": "skip", "drop_last": drop_last, "group": Rank(0, 2)}
+    assert indices(j2k.Loader(spoiled(bad), 2, **settings)) == expected
+
+
 def test_two_real_ranks(tmp_path):
     printed = launch(__file__, tmp_path)
     assert len(list(tmp_path.iterdir())) == 2, printed
     first, second = (json.loads((tmp_path / str(rank)).read_text()) for rank in (0, 1))
     assert first["fill"] == [[0, 2], [4, 6], [8, 10]]
     assert second["fill"] == [[1, 3], [5, 7], [9]]
-    assert first["skip"] == [[2, 6], [10], [2, 6]]
+    assert first["skip"] == [[2, 6], [10, 2], [6, 10]]
     assert second["skip"] == second["fill"]
     for key in ("epoch 0", "epoch 1"):
         assert sorted(sum(first[key] + second[key], [])) == list(range(11))

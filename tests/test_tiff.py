@@ -156,8 +156,9 @@ def test_bad_files_name_the_cause(path):
     path.write_bytes(classic(SLIDE))
     with pytest.raises(j2k.CorruptError, match="slide.tif: Not valid TIFF"):
         Tiles(path)
-    tifffile.imwrite(path, SLIDE, tile=TILE, compression="zlib")
-    with pytest.raises(j2k.UnsupportedError, match=r"got ADOBE_DEFLATE \(8\)"):
+    with tifffile.TiffFile(tiff(path, [SLIDE]), mode="r+b") as file:
+        file.pages.first.tags["Compression"].overwrite(7)
+    with pytest.raises(j2k.UnsupportedError, match=r"got JPEG \(7\)"):
         Tiles(path)
     with pytest.raises(TypeError, match="Expected a path, got bytes"):
         Tiles(path.read_bytes())

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from . import __version__
 from ._container import J2K_SIGNATURES, OtherCompressionError
 from ._decoder import Decoder
 from ._doctor import report
@@ -58,7 +59,8 @@ def parser() -> argparse.ArgumentParser:
         prog="mlx-j2k",
         description="Reads JPEG 2000 and HTJ2K, alone or inside DICOM, TIFF and SVS.",
     )
-    commands = top.add_subparsers(required=True, metavar="command")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(required=True)
     session = argparse.ArgumentParser(add_help=False)
     add = session.add_argument
     add("--backend", choices=["auto", "cpu", "metal", "cuda"], default="auto")
@@ -143,7 +145,7 @@ def check(args: argparse.Namespace) -> int:
     if not files:
         raise ValueError("Found no JPEG 2000, DICOM or TIFF file.")
     bad: set[Path] = set()
-    skipped = samples = 0
+    skipped = samples = decoded = 0
     batch: list[tuple[Path, Image]] = []
 
     def fail(path: Path, error: Exception) -> None:
@@ -152,15 +154,22 @@ def check(args: argparse.Namespace) -> int:
         cause = re.sub(r"^\[\w+\] (?:Image \d+ \((.*?)\)(?=: ))?", r"\1", str(error))
         tqdm.write(printable(f"{type(error).__name__}: {cause}"))
 
-    def flush() -> None:
+    def flush(files_done: int) -> None:
+        nonlocal samples, decoded
         if batch:
             result = decoder.submit([image for _, image in batch]).wait()
             for index, error in sorted(result.errors.items()):
                 fail(batch[index][0], error)
-            batch.clear()
+        samples, decoded = 0, decoded + len(batch)
+        batch.clear()
+        bar.set_postfix(images=decoded, refresh=False)
+        bar.update(files_done - bar.n)
 
-    with Decoder(backend=args.backend, max_samples=args.max_samples) as decoder:
-        for path, named in tqdm(files.items(), unit="file", leave=False):
+    with (
+        Decoder(backend=args.backend, max_samples=args.max_samples) as decoder,
+        tqdm(total=len(files), unit="file", leave=False, miniters=0) as bar,
+    ):
+        for done, (path, named) in enumerate(files.items()):
             for image in every_image(path):
                 if isinstance(image, OtherCompressionError) and not named:
                     skipped += 1
@@ -170,9 +179,8 @@ def check(args: argparse.Namespace) -> int:
                     batch.append((path, image))
                     samples += math.prod(image.shape)
                     if len(batch) == CHECK_IMAGES or samples >= CHECK_SAMPLES:
-                        flush()
-                        samples = 0
-        flush()
+                        flush(done)
+        flush(len(files))
 
     summary = f"{len(bad)} bad of {len(files) - skipped} files"
     if skipped:

@@ -185,10 +185,11 @@ class Loader:
                             return
             if not any_good:
                 raise batch.failure("Every sample is bad. ")
-            if held and not self._drop_last:
-                yield held
-                left, held = left - 1, Samples()
-            if self._ranks == 1:  # otherwise the others expect as many steps
+            # A rank that is batches short goes round again: the others wait for it.
+            last = bool(held) and not self._drop_last
+            if self._ranks == 1 or (last and left == 1):
+                if last:
+                    yield held
                 return
 
     def _decoded(self, order: _Order, epoch: int) -> _Batches:
