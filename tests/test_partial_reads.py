@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from support import encoders, features
+from support.batches import crop
 from support.samples import assert_close
 
 pytestmark = [pytest.mark.fastest, pytest.mark.slow_on_gpu]
@@ -87,3 +88,22 @@ def test_files_give_what_buffers_give(decoder, tmp_path):
         assert not got.errors
         for sample, a, b in zip(samples, got.images, expected.images, strict=True):
             assert_close(a, b, 0, sample.name)
+
+
+def test_other_channels_are_not_read(share_read):
+    data = encoders.ht(noise()[:900, :900].repeat(3, axis=2), rgb=False)
+    assert 0.3 < share_read(data, channels=[1]) < 0.4
+
+
+@pytest.mark.parametrize("marker, size", [(b"\xff\x55", 6), (b"\xff\x58", 1)])
+def test_a_wrong_tlm_or_plt_changes_nothing(decoder, tmp_path, marker, size):
+    sample, region = features.written("classic_TLM_PLT"), (3, 2, 4, 25)
+    start, paths = sample.data.index(marker) + 5, []
+    for at in range(start, start + 7 * size):
+        for change in 1, 128:
+            data = bytearray(sample.data)
+            data[at] ^= change
+            paths.append(tmp_path / f"{at}-{change}")
+            paths[-1].write_bytes(data)
+    for image in decoder.decode(paths, region=region):
+        assert_close(image, crop(sample.image, region), 0)

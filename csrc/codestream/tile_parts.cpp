@@ -102,11 +102,13 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
   TileData data;
   auto parts = parts_of(tile);
   bool as_promised = !parts.empty();
+  u32 count = 0; // by TNsot, which alone can tell that TLM has lost a part
   for (const Part& part : parts) {
     auto sot = sot_at(reader, part.extent.offset);
     as_promised = sot && sot->tile == tile &&
                   (!sot->size || sot->size == part.extent.size);
     if (!sot || (!as_promised && !walked_)) break;
+    count = max(count, sot->parts);
     if (!has_eoc_ || broken_ || sot->parts > parts.size() ||
         sot->size > part.extent.size) {
       data.closed = false;
@@ -130,8 +132,8 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
         data.packet_headers->end(), packed.begin(), packed.end());
     append(reader, numbered.packed, *data.packet_headers);
   }
-  if (as_promised || walked_) return data;
-  // TLM is only an index, and this one is wrong.
+  if (walked_ || (as_promised && count == parts.size())) return data;
+  // TLM is only an index, and this one may be wrong.
   walk(reader, main);
   finish(reader, main);
   return read(reader, main, tile);
