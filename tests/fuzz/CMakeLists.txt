@@ -6,6 +6,9 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(J2K_PYTHON OFF CACHE BOOL "")
 add_subdirectory(../.. j2k EXCLUDE_FROM_ALL)
+set_property(
+  SOURCE ../../csrc/cpu/memory.cpp TARGET_DIRECTORY j2k
+  PROPERTY COMPILE_DEFINITIONS J2K_EXACT_MEMORY)
 
 add_executable(fuzz fuzz.cpp)
 target_link_libraries(fuzz PRIVATE j2k)

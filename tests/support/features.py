@@ -74,6 +74,8 @@ def _for_both_coders():
             name = f"{'signed' if signed else 'unsigned'}_{depth}_bits"
             yield name, dict(components=(Component(depth, signed),), size=(11, 9))
     yield "colour_24_bits", dict(components=(Component(24),) * 3, mct=True, size=(9, 9))
+    yield "26_bits", dict(components=(Component(26),), size=(9, 9))
+    yield "30_bits", dict(components=(Component(30),), size=(9, 9), levels=0, guard=0)
     yield "lossy_16_bits", dict(components=(Component(16),), reversible=False)
     yield (
         "mixed_depths",
