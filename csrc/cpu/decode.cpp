@@ -69,6 +69,11 @@ std::vector<u32> decode(
     const std::string& simd_level, MemoryCache* cache) {
   std::vector<u32> corrupt;
   if (const Kernels* kernels = kernels_of(simd_level)) {
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      const Group& g = plan.groups[i];
+      size_t elements = g.images.size() * g.height * g.width * g.channels;
+      ask_for_huge_pages(arrays[i], elements * size_of(plan.format.type));
+    }
     MemoryCache own;
     Batch batch(plan, arrays, *kernels, pool);
     run_waves(batch, pool, cache ? *cache : own);

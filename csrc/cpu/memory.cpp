@@ -6,15 +6,22 @@
 
 namespace j2k::cpu {
 
+constexpr u32 kHugePage = 2 << 20;
+
+void ask_for_huge_pages(
+    [[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (!std::align(kHugePage, kHugePage, data, bytes)) return;
+  madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 Memory::Memory(size_t bytes) {
-  constexpr u32 kHugePage = 2 << 20;
   u32 alignment = bytes < kHugePage ? 64 : kHugePage;
   size_ = round_up(bytes + 1, alignment);
   data_.reset(static_cast<u8*>(std::aligned_alloc(alignment, size_)));
   if (!data_) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (alignment == kHugePage) madvise(data(), size_, MADV_HUGEPAGE);
-#endif
+  ask_for_huge_pages(data(), size_);
 }
 
 u8* thread_memory(size_t bytes) {

@@ -27,6 +27,9 @@ class Memory {
   size_t size_ = 0;
 };
 
+// A hint that makes the first touch of a large buffer several times cheaper.
+void ask_for_huge_pages(void* data, size_t bytes);
+
 // At least `bytes`, which are this thread's until it calls again or ends.
 u8* thread_memory(size_t bytes);
 

@@ -7,7 +7,7 @@ namespace {
 
 // HT waves should stay in a core's cache. Classic ones need enough blocks for
 // every vector to find like ones.
-constexpr u64 kHtWaveSamples = 1 << 17;
+constexpr u64 kHtWaveSamples = 1 << 19;
 constexpr size_t kClassicWaveBytes = 8 << 20;
 
 std::span<const Plane> planes_of(const Piece& piece, const Store& store) {

@@ -29,11 +29,8 @@ bool decode_plainly(const BlockJob& job) {
 }
 
 bool suits_lanes(const BlockJob& job) {
-  // No valid block is as long.
-  if (job.block->roi || job.block->bytes > 70000 || job.chunks.empty())
-    return false;
-  const Chunk& cleanup = job.chunks[0];
-  return cleanup.segment == 0 && ht_suffix(cleanup.data, cleanup.size);
+  const Block& block = *job.block;
+  return !block.roi && block.bytes <= 70000; // no valid block is as long
 }
 
 // Writes row y of each block of a team. `spare` has room for a row of each.
@@ -49,6 +46,9 @@ void emit_row(const Team& team, u32 y, C* spare) {
   for (u32 i = 0; i < kTeamSize; ++i) {
     to[i] = spare + i * columns;
     if (y >= team.height[i]) continue;
+    prefetch(
+        row_of(team.jobs[i]), 4 * team.jobs[i].pitch * sizeof(C),
+        team.width[i] * sizeof(C));
     if (team.width[i] == columns) {
       to[i] = row_of(team.jobs[i]);
     } else {
@@ -75,6 +75,28 @@ void emit_row(const Team& team, u32 y, C* spare) {
   }
 }
 
+// Reads ahead the first Chunks of some blocks, in about so many steps.
+class Prefetcher {
+ public:
+  Prefetcher(std::span<const BlockJob> jobs, u32 steps) : jobs_(jobs) {
+    for (const BlockJob& job : jobs) lines_ += job.chunks[0].size / 64 + 2;
+    lines_ = lines_ / max(steps, 1u) + 1;
+  }
+
+  void step() {
+    for (u32 i = 0; i < lines_ && !jobs_.empty(); ++i) {
+      const Chunk& chunk = jobs_[0].chunks[0];
+      prefetch(chunk.data, done_, 1);
+      done_ = done_ < chunk.size ? done_ + 64 : 0;
+      if (!done_) jobs_ = jobs_.subspan(1);
+    }
+  }
+
+ private:
+  std::span<const BlockJob> jobs_;
+  u32 lines_ = 0, done_ = 0;
+};
+
 // Blocks that share `narrow`, and fit in `columns` by `rows`.
 class Group {
  public:
@@ -86,14 +108,16 @@ class Group {
       longest = max<size_t>(longest, job.block->bytes);
     }
     const u32 pitch = round_up(columns, 8) + 2;
-    size_t vectors = kTeams * (7 * (quads_ + 2) + 8 * pitch) + pitch;
+    size_t vectors = (kTeams + 1) * (4 * (quads_ + 2) + 8 * pitch);
     u8* memory = thread_memory(
         vectors * sizeof(Words) + bytes + longest + 2 * Streams::kMargin);
     Words* free = reinterpret_cast<Words*>(memory);
     u8* data = memory + vectors * sizeof(Words);
     Streams streams(data, data + bytes);
     data_ = data;
-    spare_ = std::exchange(free, free + pitch);
+    auto take = [&](size_t count) { return std::exchange(free, free + count); };
+    spare_ = take(pitch);
+    Words *shared = take(3 * quads_), *two_rows = take(2 * pitch);
     for (Team& team : teams_) {
       auto some = jobs.first(min<size_t>(jobs.size(), kTeamSize));
       jobs = jobs.subspan(some.size());
@@ -106,10 +130,12 @@ class Group {
       std::fill_n(free, 3 * (quads_ + 2), Words{});
       for (Words** array :
            {&team.records, &team.records_above, &team.exponents,
-            &team.residuals, &team.lengths, &team.positions, &team.bytes}) {
-        *array = std::exchange(free, free + quads_ + 2) + 1;
+            &team.residuals}) {
+        *array = take(quads_ + 2) + 1;
       }
-      team.samples = std::exchange(free, free + 8 * pitch);
+      team.lengths = shared;
+      team.positions = shared + quads_, team.bytes = shared + 2 * quads_;
+      team.samples = team.refines ? take(8 * pitch) : two_rows;
       team.pitch = pitch;
       if (team.refines) {
         std::fill_n(team.samples, 8 * pitch, Words{});
@@ -120,8 +146,12 @@ class Group {
     }
   }
 
-  void decode(std::vector<const Block*>& corrupt) {
+  // Meanwhile, the bytes of the `next` blocks are brought into cache.
+  void decode(
+      std::span<const BlockJob> next, std::vector<const Block*>& corrupt) {
+    Prefetcher prefetcher(next, rows_ / 2);
     for (u32 y = 0; y < rows_; y += 2) {
+      prefetcher.step();
       (y ? decode_vlc_row<false> : decode_vlc_row<true>)(teams_, data_, y,
                                                          quads_);
       for (Team& team : teams_) {
@@ -143,6 +173,15 @@ class Group {
  private:
   static void enrol(Team& team, u32 i, Streams& streams) {
     const Block& block = *team.jobs[i].block;
+    std::span<const Chunk> chunks = team.jobs[i].chunks;
+    const u8* bytes = chunks[0].data;
+    u32 suffix = ht_suffix(bytes, chunks[0].size),
+        prefix = chunks[0].size - suffix;
+    team.mel[i].start(bytes + prefix, suffix);
+    if (!suffix) {
+      team.deepest[i] = ~0u;
+      return;
+    }
     team.width[i] = block.width, team.height[i] = block.height;
     team.columns = max(team.columns, round_up<u32>(block.width, 4));
     team.rows = max<u32>(team.rows, block.height);
@@ -155,10 +194,6 @@ class Group {
     team.shift[i] = low + !block.reversible;
     team.offset[i] = block.passes < 3 ? value(1, low) : value(2, low - 1);
 
-    std::span<const Chunk> chunks = team.jobs[i].chunks;
-    const u8* bytes = chunks[0].data;
-    u32 suffix = ht_suffix(bytes, chunks[0].size),
-        prefix = chunks[0].size - suffix;
     auto keep = [&](BitRange range, Words& first, Words& end) {
       first[i] = range.first, end[i] = range.end;
     };
@@ -166,7 +201,6 @@ class Group {
     keep(streams.finish_forward(255), team.magsgn, team.magsgn_end);
     streams.append_reversed(bytes + prefix, suffix - 1);
     keep(streams.finish_vlc(), team.vlc, team.vlc_end);
-    team.mel[i].start(bytes + prefix, suffix);
     if (block.passes < 2) return;
 
     team.refines = true;
@@ -251,8 +285,9 @@ void decode_ht(std::span<BlockJob> jobs, std::vector<const Block*>& corrupt) {
         break;
       columns = wider;
     }
-    Group(jobs.first(count), columns).decode(corrupt);
+    Group group(jobs.first(count), columns);
     jobs = jobs.subspan(count);
+    group.decode(jobs.first(min<size_t>(jobs.size(), kGroupSize)), corrupt);
   }
 }
 

@@ -38,6 +38,25 @@ J2K_INLINE Words byte_of(Words v) {
 #endif
 }
 
+// Each lane's value in all four of its bytes.
+J2K_INLINE Bytes spread(Words v) {
+#if defined(J2K_X86)
+  return shuffled(Bytes(v), generate<Bytes>([](u32 i) { return u8(i & 12); }));
+#else
+  return Bytes(v * kEachSample);
+#endif
+}
+
+// The sum of each lane's bytes, which is less than 128.
+J2K_INLINE Words byte_sum(Words v) {
+#if defined(J2K_X86)
+  Native pairs = J2K_X86(maddubs_epi16)(Native(v), Native(splat(kEachSample)));
+  return Words(J2K_X86(madd_epi16)(pairs, Native(splat<i16>(1))));
+#else
+  return v * kEachSample >> 24;
+#endif
+}
+
 // Finds how many MagSgn bits each sample of the row has, and where they start.
 // Returns the largest U.
 inline Words measure_quads(Team& team) {
@@ -52,11 +71,11 @@ inline Words measure_quads(Team& team) {
     Words above = (exponents[q] | exponents[q + 1]) & several;
     Words bound = floor_log2(above | 2) + residuals[q];
     deepest = greater(deepest, bound);
-    Bytes each = Bytes(lesser(bound, splat(kDeepest)) * kEachSample);
+    Bytes each = spread(lesser(bound, splat(kDeepest)));
     each -= Bytes(record >> kKnownBit & kEachSample);
     Words length = Words(each & Bytes(Vector<i8>(record) < 0));
     lengths[q] = length, positions[q] = position, bytes[q] = position >> 3;
-    position = lesser(position + (length * kEachSample >> 24), end);
+    position = lesser(position + byte_sum(length), end);
   }
   team.magsgn = position;
   return deepest;

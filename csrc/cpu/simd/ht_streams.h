@@ -165,10 +165,19 @@ read_windows(const u8* data, const Words& bytes, Words bits, Words skip) {
 #if defined(J2K_AVX512)
     Longs v = Longs(_mm512_i64gather_epi64(Native(wide(bytes)), data, 1));
 #else
-    Longs v = generate<Longs>([&](u32 i) J2K_LAMBDA {
+    auto at = [&](u32 i) J2K_LAMBDA {
       return load<u64>(
           data + load<u32>(reinterpret_cast<const u32*>(&bytes) + 2 * i + odd));
-    });
+    };
+#if defined(J2K_AVX2)
+    auto two = [&](u32 i) J2K_LAMBDA {
+      return _mm256_blend_epi32(
+          Native(splat(at(i))), Native(splat(at(i + 1))), 0xCC);
+    };
+    Longs v = Longs(_mm256_blend_epi32(two(0), two(2), 0xF0));
+#else
+    Longs v = generate<Longs>(at);
+#endif
 #endif
     v >>= wide(bits);
     return Windows{Words(v), Words(v >> wide(skip))};

@@ -30,6 +30,11 @@ inline constexpr u32 kPieces = kVectorBytes / 16;
 template <class V>
 inline constexpr u32 kLanesOf = sizeof(V) / sizeof(V{}[0]);
 
+template <class V>
+using LaneOf = std::remove_cvref_t<decltype(V{}[0])>;
+template <class V>
+using Unsigned = Vector<std::make_unsigned_t<LaneOf<V>>>; // for sums that wrap
+
 // Calls f(0) to f(N - 1), with arguments that are constant expressions.
 template <u32 N, class F>
 J2K_INLINE void unrolled(F&& f) {
@@ -112,9 +117,13 @@ J2K_INLINE void transpose(Words (&v)[4]) {
 
 template <u32 P>
 J2K_INLINE void store_piece(void* to, Words v) {
-  store(
-      to,
-      __builtin_shufflevector(v, v, 4 * P, 4 * P + 1, 4 * P + 2, 4 * P + 3));
+#if defined(J2K_AVX512)
+  store(to, _mm512_extracti32x4_epi32(Native(v), P));
+#elif defined(J2K_AVX2)
+  store(to, _mm256_extracti128_si256(Native(v), P));
+#else
+  store(to, v);
+#endif
 }
 
 // Piece p comes from `from + p * stride`.
@@ -170,6 +179,19 @@ J2K_INLINE Shorts saturated(Ints a, Ints b) {
     return lesser(greater(x, splat(-32768)), splat(32767));
   };
   return truncated(limit(a), limit(b));
+#endif
+}
+
+J2K_INLINE Vector<i8> saturated(Shorts a, Shorts b) {
+#if defined(J2K_X86)
+  return Vector<i8>(in_order(J2K_X86(packs_epi16)(Native(a), Native(b))));
+#elif defined(J2K_NEON)
+  return Vector<i8>(vqmovn_high_s16(vqmovn_s16(int16x8_t(a)), int16x8_t(b)));
+#else
+  auto limit = [](Shorts x) {
+    return lesser(greater(x, splat<i16>(-128)), splat<i16>(127));
+  };
+  return Vector<i8>(truncated(limit(a), limit(b)));
 #endif
 }
 
@@ -244,6 +266,13 @@ J2K_INLINE Words lookup(Table table, Words index) {
 #endif
 }
 
+// Asks for the lines of `bytes` at base + offset, which need not exist.
+J2K_INLINE void prefetch(const void* base, i64 offset, u32 bytes) {
+  for (u32 i = 0; i < bytes; i += 64) {
+    __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(base) + offset + i));
+  }
+}
+
 // Keeps an array in memory, where its elements are cheaper to get at than in a
 // vector.
 template <class T>
@@ -261,9 +290,21 @@ J2K_INLINE Words gather(const void* base, Words index) {
   u32 at[kLanes<u32>];
   store(at, index);
   spill(at);
-  return generate<Words>([&](u32 i) J2K_LAMBDA {
+  auto word = [&](u32 i) J2K_LAMBDA {
     return load<u32>(static_cast<const u8*>(base) + SCALE * size_t(at[i]));
-  });
+  };
+#if defined(J2K_AVX2)
+  auto two = [&](u32 i) J2K_LAMBDA {
+    return _mm256_blend_epi32(
+        Native(splat(word(i))), Native(splat(word(i + 1))), 0xAA);
+  };
+  auto four = [&](u32 i) J2K_LAMBDA {
+    return _mm256_blend_epi32(two(i), two(i + 2), 0xCC);
+  };
+  return Words(_mm256_blend_epi32(four(0), four(4), 0xF0));
+#else
+  return generate<Words>(word);
+#endif
 #endif
 }
 

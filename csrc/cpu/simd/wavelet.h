@@ -19,7 +19,7 @@ class Synthesis {
   // The working memory for a part of a Plane.
   static size_t bytes(const Plane& plane, u32 width) {
     size_t samples = 2 * (width + 2 * kSteps) + (plane.levels + 2) * 10 * kN;
-    return (kSteps + 3) * samples * sizeof(T) + plane.levels * sizeof(Stage);
+    return (kSteps + 4) * samples * sizeof(T) + plane.levels * sizeof(Stage);
   }
 
   // `safe` is a power of two: see exact().
@@ -34,6 +34,7 @@ class Synthesis {
     };
     size_t widest = part.width() + 2 * kSteps + 4 * kN;
     zeros_ = allocate(widest);
+    work_ = allocate(2 * (widest + kSteps));
     std::memset(zeros_, 0, widest * sizeof(T));
 
     const Band* bands = &piece.bands[plane.first_band];
@@ -85,7 +86,7 @@ class Synthesis {
 
     // Lane i has its first input at position + i * spacing.
     void set(i64 position, i64 spacing, i64 first, i64 last) {
-      using Lane = std::remove_reference_t<decltype(Mask{}[0])>;
+      using Lane = LaneOf<Mask>;
       auto relative = [&](i64 x) {
         return Lane(std::clamp<i64>(x - position, -8, 128));
       };
@@ -108,9 +109,9 @@ class Synthesis {
       data = from.data + (y0 - band.area.y0) * pitch +
              (i64(x) - band.area.x0) * i64(sizeof(C));
     }
+    bool has(u32 y) const { return y - y0 < rows; }
     const C* row(u32 y, const void* zeros) const {
-      return static_cast<const C*>(
-          y - y0 < rows ? data + (y - y0) * pitch : zeros);
+      return static_cast<const C*>(has(y) ? data + (y - y0) * pitch : zeros);
     }
 
     const u8* data = nullptr;
@@ -165,8 +166,7 @@ class Synthesis {
     if constexpr (kFloat) {
       return a + b;
     } else {
-      using Unsigned = Vector<std::make_unsigned_t<T>>;
-      return V(Unsigned(a) + Unsigned(b));
+      return V(Unsigned<V>(a) + Unsigned<V>(b));
     }
   }
   J2K_INLINE static V masked(V v, Mask mask) { return V(Mask(v) & mask); }
@@ -189,9 +189,11 @@ class Synthesis {
     if constexpr (sizeof(T) == 2) seen |= plus(v, safe);
   }
 
-  // Takes in a pair of rows, and puts out the pair kLag before it.
-  template <bool Y_EDGE>
-  void lift_rows(Stage& stage, const T* ll, u32 pair) {
+  // Steps FIRST to END - 1 on a pair of rows, of which the first kSteps go
+  // along the rows and the rest down the columns. `work_` holds what is
+  // between. If ROWS is 1, the second row is all zeros.
+  template <u32 FIRST, u32 END, u32 ROWS, bool Y_EDGE>
+  [[gnu::noinline]] void lift(Stage& stage, const T* ll, u32 pair) {
     const Rect& area = stage.area;
     const C* hl = stage.bands[0].row(pair, zeros_);
     const C* lh = stage.bands[1].row(pair, zeros_);
@@ -201,51 +203,89 @@ class Synthesis {
         stage.bands[2].scale};
     const bool halve_x = !kFloat && area.width() == 1;
     const bool halve_y = !kFloat && area.height() == 1;
+    const i64 ahead = max(stage.bands[0].pitch, stage.bands[1].pitch);
     Edge y_edge;
     if (Y_EDGE) y_edge.set(2 * i64(pair), 0, area.y0, area.y1 - 1);
-    T *state = stage.state, *top = stage.rows[0], *bottom = stage.rows[1];
+    T *work = work_, *state = stage.state,
+      *rows[2] = {stage.rows[0], stage.rows[1]};
     V carry[2][kSteps]{}, safe = splat(T(safe_));
     Shorts seen = seen_;
 
     auto lift_vector = [&](size_t x, auto x_edge, const Edge& edge) J2K_LAMBDA {
       constexpr bool X_EDGE = decltype(x_edge)::value;
-      V v[2][2] = {
-          {input(ll + x, scales[0]), input(hl + x, scales[1])},
-          {input(lh + x, scales[2]), input(hh + x, scales[3])}};
-      unrolled<2>([&](auto r) J2K_LAMBDA {
-        V &a = v[r][0], &b = v[r][1];
-        if (X_EDGE)
-          a = masked(a, edge.inside[1]), b = masked(b, edge.inside[0]);
-        note(seen, a, safe), note(seen, b, safe);
-        unrolled<kSteps>([&](auto s) J2K_LAMBDA {
-          V before = shift_in(std::exchange(carry[r][s], b), b);
-          step<s, X_EDGE>(a, b, before, edge);
-        });
-        if (X_EDGE && halve_x) b /= 2;
+      V v[2][2]{};
+      if constexpr (FIRST == 0) {
+        v[0][0] = input(ll + x, scales[0]), v[0][1] = input(hl + x, scales[1]);
+      }
+      if constexpr (FIRST == 0 && ROWS == 2) {
+        v[1][0] = input(lh + x, scales[2]), v[1][1] = input(hh + x, scales[3]);
+      }
+      if constexpr (FIRST == 0) {
+        prefetch(hl + x, ahead, 1);
+        if (ROWS == 2) prefetch(lh + x, ahead, 1), prefetch(hh + x, ahead, 1);
+      }
+      unrolled<2 * ROWS>([&](auto i) J2K_LAMBDA {
+        V& sample = v[i / 2][i % 2];
+        if (FIRST) sample = load<V>(work + 4 * x + i * kN);
+        if (!FIRST && X_EDGE) sample = masked(sample, edge.inside[1 - i % 2]);
+        if (!FIRST) note(seen, sample, safe);
       });
-      unrolled<2>([&](auto c) J2K_LAMBDA {
-        V &a = v[0][c], &b = v[1][c];
-        unrolled<kSteps>([&](auto s) J2K_LAMBDA {
-          T* slot = state + 2 * kSteps * x + (2 * s + c) * kN;
+      unrolled<2 * (END - FIRST)>([&](auto n) J2K_LAMBDA {
+        constexpr u32 s = (FIRST + n / 2) % kSteps, i = n % 2;
+        if constexpr (FIRST + n / 2 < kSteps) {
+          if (i >= ROWS) return;
+          V &a = v[i][0], &b = v[i][1];
+          step<s, X_EDGE>(
+              a, b, shift_in(std::exchange(carry[i][s], b), b), edge);
+          if (X_EDGE && s + 1 == kSteps && halve_x) b /= 2;
+        } else {
+          V &a = v[0][i], &b = v[1][i];
+          T* slot = state + 2 * kSteps * x + (2 * s + i) * kN;
           V before = load<V>(slot);
           store(slot, b);
           step<s, Y_EDGE>(a, b, before, y_edge);
-        });
-        if (Y_EDGE && halve_y) b /= 2;
+          if (Y_EDGE && s + 1 == kSteps && halve_y) b /= 2;
+        }
       });
-      store(top + 2 * x, zip<0>(v[0][0], v[0][1]));
-      store(top + 2 * x + kN, zip<1>(v[0][0], v[0][1]));
-      store(bottom + 2 * x, zip<0>(v[1][0], v[1][1]));
-      store(bottom + 2 * x + kN, zip<1>(v[1][0], v[1][1]));
+      unrolled<4>([&](auto i) J2K_LAMBDA {
+        constexpr u32 r = i / 2, half = i % 2;
+        if constexpr (END < 2 * kSteps) {
+          if (r < ROWS) store(work + 4 * x + i * kN, v[r][half]);
+        } else {
+          store(rows[r] + 2 * x + half * kN, zip<half>(v[r][0], v[r][1]));
+        }
+      });
     };
-    const size_t plain = stage.plain * kN, end = stage.vectors * kN;
+    const size_t end = stage.vectors * kN;
+    const size_t plain = FIRST < kSteps ? stage.plain * kN : end;
     const Edge* edge = stage.edges;
     for (size_t x = 0; x < end;) {
-      lift_vector(x, std::true_type(), *edge++);
-      for (x += kN; x < plain; x += kN)
-        lift_vector(x, std::false_type(), *edge);
+      if (FIRST < kSteps) lift_vector(x, std::true_type(), *edge++), x += kN;
+      for (; x < plain; x += kN) lift_vector(x, std::false_type(), *edge);
     }
     seen_ = seen;
+  }
+
+  // Takes in a pair of rows, and puts out the pair kLag before it. One loop
+  // would be a longer chain of results than a processor can look past.
+  template <u32 ROWS>
+  void lift_pair(Stage& stage, const T* ll, u32 pair) {
+#ifndef SPLIT
+#define SPLIT 0
+#endif
+    constexpr u32 kLast = SPLIT == 1 ? kSteps - 2 : kFloat ? kSteps : 0;
+    if constexpr (kFloat && SPLIT == 0) {
+      lift<0, 2, ROWS, false>(stage, ll, pair);
+      lift<2, 4, ROWS, false>(stage, ll, pair);
+    } else if constexpr (kLast) {
+      lift<0, kLast, ROWS, false>(stage, ll, pair);
+    }
+    u64 y = 2 * u64(pair);
+    if (y >= u64(stage.area.y0) + kSteps && y + 1 < stage.area.y1) {
+      lift<kLast, 2 * kSteps, ROWS, false>(stage, ll, pair);
+    } else {
+      lift<kLast, 2 * kSteps, ROWS, true>(stage, ll, pair);
+    }
   }
 
   // Row y of the result of `count` levels, from column x.
@@ -258,12 +298,11 @@ class Synthesis {
       u32 pair = stage.next++;
       bool present = !low.empty() && pair >= low.y0 && pair < low.y1;
       const T* ll = present ? row_of(count - 1, area.x0 / 2, pair) : zeros_;
-      if (2 * u64(pair) >= u64(area.y0) + kSteps &&
-          2 * u64(pair) + 1 < area.y1) {
-        lift_rows<false>(stage, ll, pair);
-      } else {
-        lift_rows<true>(stage, ll, pair);
-      }
+      // Lossy images often have no fine detail, above all in their colour.
+      bool smooth =
+          kFloat && !stage.bands[1].has(pair) && !stage.bands[2].has(pair);
+      smooth ? lift_pair<kFloat ? 1 : 2>(stage, ll, pair)
+             : lift_pair<2>(stage, ll, pair);
     }
     return stage.rows[y % 2] + (i64(x) - (area.x0 & ~1u) + kSteps);
   }
@@ -287,7 +326,7 @@ class Synthesis {
   i32 safe_;
   Stage* stages_;
   Source lowest_;
-  T *zeros_, *lowest_row_;
+  T *zeros_, *work_, *lowest_row_;
 };
 
 } // namespace j2k::cpu::J2K_SIMD

@@ -3,11 +3,13 @@
 namespace j2k::cpu::J2K_SIMD {
 namespace {
 
+using Chars = Vector<i8>;
+
 // The vector forms of portable/sample.h.
 
 template <class V>
 J2K_INLINE void to_colour(V& a, V& b, V& c) {
-  using U = std::conditional_t<sizeof(a[0]) == 2, Vector<u16>, Words>;
+  using U = Unsigned<V>;
   U green = U(a) - U(V(U(b) + U(c)) >> 2);
   a = V(U(c) + green), c = V(U(b) + green), b = V(green);
 }
@@ -43,12 +45,8 @@ J2K_INLINE Floats clamped(Floats x, Floats low, Floats high) {
 #endif
 }
 
-J2K_INLINE Ints encoded_plainly(Floats x, u32 type) {
-  return generate<Ints>([&](u32 i)
-                            J2K_LAMBDA { return i32(encode(x[i], type)); });
-}
-[[gnu::noinline]] Ints encoded_wide(Floats x, u32 type) {
-  return encoded_plainly(x, type);
+[[gnu::noinline]] Ints encoded_plainly(Floats x, u32 type) {
+  return generate<Ints>([&](u32 i) { return i32(encode(x[i], type)); });
 }
 
 J2K_INLINE Shorts halves(Floats a, Floats b) {
@@ -61,7 +59,7 @@ J2K_INLINE Shorts halves(Floats a, Floats b) {
   return Shorts(
       vcvt_high_f16_f32(vcvt_f16_f32(float32x4_t(a)), float32x4_t(b)));
 #else
-  return truncated(encoded_wide(a, F16), encoded_wide(b, F16));
+  return truncated(encoded_plainly(a, F16), encoded_plainly(b, F16));
 #endif
 }
 
@@ -92,23 +90,29 @@ J2K_INLINE void store_interleaved(u8* to, const V (&v)[3]) {
     });
   });
   unrolled<3>([&](auto k) J2K_LAMBDA {
-    using Lane = std::remove_cvref_t<decltype(v[0][0])>;
     auto share = [&](u32 c) J2K_LAMBDA {
       return moved[c] & generate<V>([&](u32 i) J2K_LAMBDA {
-               return Lane((k * n + i % n) % 3 == c ? -1 : 0);
+               return LaneOf<V>((k * n + i % n) % 3 == c ? -1 : 0);
              });
     };
     out[k] = share(0) | share(1) | share(2);
   });
+#if defined(J2K_AVX2)
+  Native a = Native(out[0]), b = Native(out[1]), c = Native(out[2]);
+  store(to, _mm256_permute2x128_si256(a, b, 0x20));
+  store(to + 32, _mm256_blend_epi32(c, a, 0xF0));
+  store(to + 64, _mm256_permute2x128_si256(b, c, 0x31));
+#else
   unrolled<3 * kPieces>([&](auto i) J2K_LAMBDA {
     store_piece<i / 3>(to + 16 * i, Words(out[i % 3]));
   });
+#endif
 #endif
 }
 
 } // namespace
 
-// Turns samples T into elements E, which are u8, i16 or i32 for their size.
+// Turns samples T into elements E, which are i8, i16 or i32 for their size.
 template <class T, class E, u32 CHANNELS>
 struct RowWriter {
   template <class V>
@@ -126,9 +130,9 @@ struct RowWriter {
   }
 
   template <class V>
-  J2K_INLINE static V limited(V x, const Writer::Limits<V>& to) {
-    using U = std::conditional_t<sizeof(x[0]) == 2, Vector<u16>, Words>;
-    return V(U(lesser(greater(x, to.low), to.high) & to.keep) + U(to.add));
+  J2K_INLINE static V limited(V x, const Writer::Limits& to) {
+    x = lesser(greater(x, V(to.low)), V(to.high)) & V(to.keep);
+    return V(Unsigned<V>(x) + Unsigned<V>(to.add));
   }
 
   template <class V>
@@ -151,6 +155,18 @@ struct RowWriter {
     each([&](auto c) J2K_LAMBDA { out[c] = rounded(v[c]); });
   }
 
+  // Saturated, which the limits would do anyway.
+  template <class V>
+  J2K_INLINE void centred(size_t x, Pixels<V>& out) const {
+    if constexpr (sizeof(out[0][0]) == sizeof(T)) {
+      coloured(x, out);
+    } else {
+      Pixels<std::conditional_t<std::is_same_v<V, Chars>, Shorts, Ints>> a, b;
+      centred(x, a), centred(x + kLanesOf<V> / 2, b);
+      each([&](auto c) J2K_LAMBDA { out[c] = saturated(a[c], b[c]); });
+    }
+  }
+
   J2K_INLINE void scaled(size_t x, Pixels<Floats>& out) const {
     if (std::is_same_v<T, float> && input == Writer::Filtered) {
       each([&](auto c) J2K_LAMBDA { out[c] = load<Floats>(rows[c] + x); });
@@ -158,7 +174,7 @@ struct RowWriter {
       Pixels<Ints> v;
       centred(x, v);
       each([&](auto c) J2K_LAMBDA {
-        out[c] = to_floats(limited(v[c], w.channel_[c].ints));
+        out[c] = to_floats(limited(v[c], w.channel_[c].limits));
       });
     }
     each([&](auto c) J2K_LAMBDA {
@@ -167,53 +183,31 @@ struct RowWriter {
     });
   }
 
-  template <bool SCALED>
-  J2K_INLINE void elements(size_t x, Pixels<Ints>& out) const {
-    if constexpr (SCALED) {
-      Pixels<Floats> v;
-      scaled(x, v);
-      each([&](auto c) J2K_LAMBDA {
-        out[c] =
-            format.type == F32 ? Ints(v[c]) : encoded_wide(v[c], format.type);
-      });
-    } else {
-      centred(x, out);
-      each([&](auto c)
-               J2K_LAMBDA { out[c] = limited(out[c], w.channel_[c].ints); });
-    }
+  J2K_INLINE void encoded(size_t x, Pixels<Ints>& out) const {
+    Pixels<Floats> v;
+    scaled(x, v);
+    each([&](auto c) J2K_LAMBDA {
+      out[c] =
+          format.type == F32 ? Ints(v[c]) : encoded_plainly(v[c], format.type);
+    });
   }
-
-  template <bool SCALED>
-  J2K_INLINE void elements(size_t x, Pixels<Shorts>& out) const {
-    if constexpr (SCALED) {
-      Pixels<Floats> a, b;
-      scaled(x, a), scaled(x + kLanes<float>, b);
-      each([&](auto c) J2K_LAMBDA {
-        if (sizeof(E) == 2 && format.type == BF16) {
-          out[c] = saturated(brain_float(a[c]), brain_float(b[c]));
-        } else if (sizeof(E) == 2 && format.type == F16) {
-          out[c] = halves(a[c], b[c]);
-        } else {
-          out[c] = truncated(rounded(a[c]), rounded(b[c]));
-        }
-      });
-      return;
-    } else if constexpr (sizeof(T) == 2) {
-      coloured(x, out);
-    } else {
-      Pixels<Ints> a, b;
-      centred(x, a), centred(x + kLanes<i32>, b);
-      each([&](auto c) J2K_LAMBDA { out[c] = saturated(a[c], b[c]); });
-    }
-    each([&](auto c)
-             J2K_LAMBDA { out[c] = limited(out[c], w.channel_[c].shorts); });
+  J2K_INLINE void encoded(size_t x, Pixels<Shorts>& out) const {
+    Pixels<Floats> a, b;
+    scaled(x, a), scaled(x + kLanes<float>, b);
+    each([&](auto c) J2K_LAMBDA {
+      if (sizeof(E) == 2 && format.type == BF16) {
+        out[c] = saturated(brain_float(a[c]), brain_float(b[c]));
+      } else if (sizeof(E) == 2 && format.type == F16) {
+        out[c] = halves(a[c], b[c]);
+      } else {
+        out[c] = truncated(rounded(a[c]), rounded(b[c]));
+      }
+    });
   }
-
-  template <bool SCALED>
-  J2K_INLINE void elements(size_t x, Pixels<Bytes>& out) const {
+  J2K_INLINE void encoded(size_t x, Pixels<Chars>& out) const {
     Pixels<Shorts> a, b;
-    elements<SCALED>(x, a), elements<SCALED>(x + kLanes<i16>, b);
-    each([&](auto c) J2K_LAMBDA { out[c] = truncated(a[c], b[c]); });
+    encoded(x, a), encoded(x + kLanes<i16>, b);
+    each([&](auto c) J2K_LAMBDA { out[c] = Chars(truncated(a[c], b[c])); });
   }
 
   // `offset` is that of the first pixel, in elements.
@@ -224,11 +218,19 @@ struct RowWriter {
     const u32 step = min(count, kN);
     u8* const interleaved = step == kN ? w.interleaved_ : nullptr;
     const bool dense = step == kN && (stride == 1 || stride == -1);
+    const bool backwards = w.backwards_;
+    const i64 ahead = 2 * w.y_stride_ * size;
     // The last vector overlaps the one before it.
     for (u32 next = 0; next < count; next += kN) {
       i64 x = min(next, count - step);
       Pixels<Vector<E>> v;
-      local.template elements<SCALED>(x, v);
+      if constexpr (SCALED) {
+        local.encoded(x, v);
+      } else {
+        local.centred(x, v);
+        each([&](auto c)
+                 J2K_LAMBDA { v[c] = limited(v[c], w.channel_[c].limits); });
+      }
       if (!interleaved && !dense) {
         each([&](auto c) J2K_LAMBDA {
           scatter(
@@ -243,14 +245,17 @@ struct RowWriter {
       i64 at = (offset + x * stride) * size;
       if constexpr (CHANNELS == 3) {
         if (interleaved) {
-          Pixels<Vector<E>> ordered;
-          each([&](auto c) J2K_LAMBDA { ordered[w.channel_[c].slot] = v[c]; });
-          store_interleaved(interleaved + at, ordered);
+          if (backwards) std::swap(v[0], v[2]);
+          store_interleaved(interleaved + at, v);
+          prefetch(interleaved, at + ahead, 3 * kVectorBytes);
           continue;
         }
       }
       each([&](auto c) J2K_LAMBDA {
-        if (u8* origin = w.channel_[c].origin) store(origin + at, v[c]);
+        if (u8* origin = w.channel_[c].origin) {
+          store(origin + at, v[c]);
+          prefetch(origin, at + ahead, kVectorBytes);
+        }
       });
     }
   }
@@ -274,29 +279,32 @@ Writer::Writer(
       x_stride_(target.x_stride),
       y_stride_(target.y_stride) {
   format_.scaled |= input == Filtered;
+  auto lanes = [size = format_.scaled ? 4 : size_of(format_.type)](i32 x) {
+    return size == 1   ? Bytes(splat(i8(x)))
+           : size == 2 ? Bytes(splat(i16(x)))
+                       : Bytes(splat(x));
+  };
   i64 first = INT64_MAX;
   for (u32 c = 0; c < channels; ++c) {
     first = min(first, target.channels[c].offset);
   }
-  u32 slots = 0;
+  bool forwards = channels == 3;
+  backwards_ = forwards;
   for (u32 c = 0; c < channels; ++c) {
     auto [kept, offset, range, affine] = target.channels[c];
     Channel& channel = channel_[c] = Channel{};
+    forwards &= kept && offset == first + c;
+    backwards_ &= kept && offset == first + 2 - c;
     if (!kept) continue;
     i32 keep = range.toggle ? i32(2 * u32(range.mid) - 1) : -1;
     i32 add = (range.toggle ? 0 : range.mid) - range.bias;
-    channel.ints = {
-        splat(-range.mid), splat(range.mid - 1), splat(keep), splat(add)};
-    channel.shorts = {
-        splat(i16(-range.mid)), splat(i16(range.mid - 1)), splat(i16(keep)),
-        splat(i16(add))};
+    channel.limits = {
+        lanes(-range.mid), lanes(range.mid - 1), lanes(keep), lanes(add)};
     channel.scale = splat(affine.scale), channel.offset = splat(affine.offset);
     channel.low = splat(affine.low), channel.high = splat(affine.high);
     channel.origin = to.at(target.buffer, offset);
-    channel.slot = u32(min<i64>(offset - first, 3));
-    slots |= 1 << channel.slot;
   }
-  bool whole = slots == 7 && std::abs(x_stride_) == 3;
+  bool whole = (forwards || backwards_) && std::abs(x_stride_) == 3;
   interleaved_ = whole ? to.at(target.buffer, first) : nullptr;
 }
 
@@ -313,7 +321,7 @@ void Writer::write(
     run(RowWriter<T, E, 1>{*this, rows});
   };
   u32 size = size_of(format_.type);
-  size == 1 ? of_size(u8()) : size == 2 ? of_size(i16()) : of_size(i32());
+  size == 1 ? of_size(i8()) : size == 2 ? of_size(i16()) : of_size(i32());
 }
 
 template void Writer::write(

@@ -28,17 +28,15 @@ class Writer {
   template <class T, class E, u32 CHANNELS>
   friend struct RowWriter;
 
-  // stored() as (clamp(x, low, high) & keep) + add.
-  template <class V>
+  // stored() as (clamp(x, low, high) & keep) + add, in lanes as wide as the
+  // elements or, if they are scaled, of 32 bits.
   struct Limits {
-    V low, high, keep, add;
+    Bytes low, high, keep, add;
   };
   struct Channel {
-    Limits<Shorts> shorts;
-    Limits<Ints> ints;
+    Limits limits;
     Floats scale, offset, low, high;
     u8* origin; // null unless it is kept
-    u32 slot;   // its place in an interleaved pixel
   };
 
   std::array<Channel, 3> channel_;
@@ -47,6 +45,7 @@ class Writer {
   Format format_;
   i64 x_stride_, y_stride_; // in elements
   u8* interleaved_;         // the origin, if the channels fill whole pixels
+  bool backwards_;          // in those, as for BGR
 };
 
 } // namespace j2k::cpu::J2K_SIMD
