@@ -6,6 +6,7 @@ import time
 import mlx.core as mx
 
 from . import _core
+from ._empty import empty
 from ._resources import Resources
 from ._types import DTYPES, Finish, Shape
 
@@ -29,8 +30,7 @@ def start(
     background: bool,
 ) -> Finish:
     began = time.perf_counter()
-    arrays = [mx.zeros(shape, DTYPES[plan.type], stream=mx.cpu) for shape in shapes]
-    mx.eval(arrays)
+    arrays = [empty(shape, DTYPES[plan.type]) for shape in shapes]
     resources.lap("allocate", began)
 
     def work() -> tuple[list[mx.array], list[int]]:

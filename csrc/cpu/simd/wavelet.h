@@ -270,16 +270,8 @@ class Synthesis {
   // would be a longer chain of results than a processor can look past.
   template <u32 ROWS>
   void lift_pair(Stage& stage, const T* ll, u32 pair) {
-#ifndef SPLIT
-#define SPLIT 0
-#endif
-    constexpr u32 kLast = SPLIT == 1 ? kSteps - 2 : kFloat ? kSteps : 0;
-    if constexpr (kFloat && SPLIT == 0) {
-      lift<0, 2, ROWS, false>(stage, ll, pair);
-      lift<2, 4, ROWS, false>(stage, ll, pair);
-    } else if constexpr (kLast) {
-      lift<0, kLast, ROWS, false>(stage, ll, pair);
-    }
+    constexpr u32 kLast = kSteps - 2;
+    if constexpr (kFloat) lift<0, kLast, ROWS, false>(stage, ll, pair);
     u64 y = 2 * u64(pair);
     if (y >= u64(stage.area.y0) + kSteps && y + 1 < stage.area.y1) {
       lift<kLast, 2 * kSteps, ROWS, false>(stage, ll, pair);
