@@ -6,6 +6,13 @@
 
 namespace j2k::cpu {
 
+// Slack and reuse would hide an overrun from the fuzzer's sanitizer.
+#ifdef J2K_EXACT_MEMORY
+constexpr bool kSpare = false;
+#else
+constexpr bool kSpare = true;
+#endif
+
 constexpr u32 kHugePage = 2 << 20;
 
 void ask_for_huge_pages(
@@ -26,9 +33,9 @@ Memory::Memory(size_t bytes) {
 
 u8* thread_memory(size_t bytes) {
   thread_local Memory memory;
-  if (memory.size() < bytes) {
+  if (!kSpare || memory.size() < bytes) {
     memory = {};
-    memory = Memory(bytes + bytes / 4);
+    memory = Memory(bytes + kSpare * bytes / 4);
   }
   return memory.data();
 }
@@ -47,7 +54,7 @@ Memory MemoryCache::take(size_t bytes) {
   }
   misfits.clear();
   // Some slack, for the next image, which is never quite the same.
-  return Memory(bytes + min<size_t>(bytes / 4, 2 << 20));
+  return Memory(bytes + min<size_t>(kSpare * bytes / 4, 2 << 20));
 }
 
 void MemoryCache::give(Memory memory) {

@@ -1,6 +1,7 @@
 #include "cpu/reference/piece.h"
 
 #include "cpu/buffers.h"
+#include "cpu/filter.h"
 #include "cpu/reference/classic.h"
 #include "cpu/reference/ht.h"
 
@@ -172,34 +173,41 @@ struct PieceDecoder {
     }
   }
 
-  u32 resized(const Resize& resize, u32 x, u32 y, u32 c) {
-    Taps columns = taps_of(resize.x, x), rows = taps_of(resize.y, y);
-    double sum = 0, absent = 0, total = 0;
-    for (u64 j = rows.first; j < rows.end; ++j) {
-      for (u64 i = columns.first; i < columns.end; ++i) {
-        double w = double(weight(rows, u32(j))) * weight(columns, u32(i));
+  // Down the columns, then along the row.
+  u32 resized(
+      const Resize& resize, const Filter& columns, const Filter& rows, u32 x,
+      u32 y, u32 c) {
+    Filter::Output along = columns.outputs[x], down = rows.outputs[y];
+    float sum = 0, absent = 0;
+    for (u64 i = along.first; i < along.end; ++i) {
+      float column_sum = 0, column_absent = 0;
+      for (u64 j = down.first; j < down.end; ++j) {
+        float w = rows.weights[down.weights + j - down.first];
         u32 bits =
             buffers.canvas()[(j * resize.x.inputs + i) * resize.channels + c];
-        total += w;
         if (bits == ABSENT) {
-          absent += w;
+          column_absent += w;
         } else {
-          sum += w * float_of(bits);
+          column_sum = mad(float_of(bits), w, column_sum);
         }
       }
+      float w = columns.weights[along.weights + i - along.first];
+      sum = mad(column_sum, w, sum);
+      absent = mad(column_absent, w, absent);
     }
-    return resized_element(
-        float(sum / total), float(absent / total), resize.affines[c],
-        plan.format);
+    return resized_element(sum, absent, resize.affines[c], plan.format);
   }
 
   void run(const Resize& resize) {
+    Filter columns(resize.x, 0, resize.x.outputs),
+        rows(resize.y, 0, resize.y.outputs);
     for (u32 y = 0; y < resize.y.outputs; ++y) {
       for (u32 x = 0; x < resize.x.outputs; ++x) {
         for (u32 c = 0; c < resize.channels; ++c) {
           i64 at = resize.offset + x * resize.x_stride + y * resize.y_stride +
                    c * resize.channel_stride;
-          buffers.put(Buffer::Output, at, resized(resize, x, y, c));
+          buffers.put(
+              Buffer::Output, at, resized(resize, columns, rows, x, y, c));
         }
       }
     }

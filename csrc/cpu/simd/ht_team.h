@@ -38,11 +38,13 @@ struct Team {
   Words* exponents; // by pair of columns (x - 1, x): the OR of their v above
   Words *lengths, *positions, *bytes; // of the MagSgn bits; teams share them
 
-  // The last 2 rows of coefficients. If it refines, the last 8, with a column of
-  // zeros at each side.
+  // The last 2 rows of coefficients. If it refines, the last 8, with a column
+  // of zeros at each side.
   Words* samples;
   u32 pitch;
-  Words* row(u32 y) const { return samples + (y & (refines ? 7 : 1)) * pitch + 1; }
+  Words* row(u32 y) const {
+    return samples + (y & (refines ? 7 : 1)) * pitch + 1;
+  }
 
   std::span<const BlockJob> jobs;
   u32 columns, rows; // enough for all; the columns in fours

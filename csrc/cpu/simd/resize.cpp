@@ -1,5 +1,6 @@
 // A vector's worth of output rows is filtered down the columns, then turned so
 // that each row has a lane, filtered along the rows, and turned back.
+#include "cpu/filter.h"
 #include "cpu/memory.h"
 #include "cpu/simd/stages.h"
 #include "cpu/simd/writer.h"
@@ -11,28 +12,6 @@ constexpr u32 kN = kLanes<float>;
 
 // The input is taken this many elements at a time, to stay in cache.
 constexpr u32 kChunk = 256;
-
-// The weights of some outputs, which sum to 1 for each.
-struct Filter {
-  struct Output {
-    u32 first, end;
-    size_t weights;
-  };
-  std::vector<Output> outputs;
-  std::vector<float> weights;
-
-  Filter(Axis axis, u32 first, u32 end) {
-    for (u32 i = first; i < end; ++i) {
-      Taps taps = taps_of(axis, i);
-      outputs.push_back({taps.first, taps.end, weights.size()});
-      double total = 0;
-      for (u32 j = taps.first; j < taps.end; ++j) total += weight(taps, j);
-      for (u32 j = taps.first; j < taps.end; ++j) {
-        weights.push_back(float(weight(taps, j) / total));
-      }
-    }
-  }
-};
 
 // What a pass filters.
 enum class Signal { Samples, PresentSamples, Absence };

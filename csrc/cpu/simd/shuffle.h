@@ -142,59 +142,6 @@ load_pieces(const float* from, [[maybe_unused]] size_t stride) {
 #endif
 }
 
-#ifdef J2K_X86
-// x86 packs two vectors piece by piece.
-J2K_INLINE Longs in_order(Native packed) {
-  return permute(Longs(packed), Longs(packed), [](u32 i) {
-    return i % kPieces * 2 + i / kPieces;
-  });
-}
-#endif
-
-// The low halves of the lanes of `a`, then of `b`.
-J2K_INLINE Bytes truncated(Shorts a, Shorts b) {
-#ifdef J2K_X86
-  return Bytes(
-      in_order(J2K_X86(packus_epi16)(Native(a & 255), Native(b & 255))));
-#else
-  return permute(Bytes(a), Bytes(b), [](u32 i) { return 2 * i; });
-#endif
-}
-J2K_INLINE Shorts truncated(Ints a, Ints b) {
-#ifdef J2K_X86
-  return Shorts(
-      in_order(J2K_X86(packus_epi32)(Native(a & 0xFFFF), Native(b & 0xFFFF))));
-#else
-  return permute(Shorts(a), Shorts(b), [](u32 i) { return 2 * i; });
-#endif
-}
-
-J2K_INLINE Shorts saturated(Ints a, Ints b) {
-#if defined(J2K_X86)
-  return Shorts(in_order(J2K_X86(packs_epi32)(Native(a), Native(b))));
-#elif defined(J2K_NEON)
-  return Shorts(vqmovn_high_s32(vqmovn_s32(int32x4_t(a)), int32x4_t(b)));
-#else
-  auto limit = [](Ints x) {
-    return lesser(greater(x, splat(-32768)), splat(32767));
-  };
-  return truncated(limit(a), limit(b));
-#endif
-}
-
-J2K_INLINE Vector<i8> saturated(Shorts a, Shorts b) {
-#if defined(J2K_X86)
-  return Vector<i8>(in_order(J2K_X86(packs_epi16)(Native(a), Native(b))));
-#elif defined(J2K_NEON)
-  return Vector<i8>(vqmovn_high_s16(vqmovn_s16(int16x8_t(a)), int16x8_t(b)));
-#else
-  auto limit = [](Shorts x) {
-    return lesser(greater(x, splat<i16>(-128)), splat<i16>(127));
-  };
-  return Vector<i8>(truncated(limit(a), limit(b)));
-#endif
-}
-
 J2K_INLINE Ints load_ints(const i32* from) {
   return load<Ints>(from);
 }
@@ -213,14 +160,17 @@ J2K_INLINE Floats to_floats(Ints x) {
   return __builtin_convertvector(x, Floats);
 }
 
-// a * b + c, fused except in the baseline.
+// a * b + c, fused. The baseline rounds twice, first to a double, which changes
+// about one result in 2^29.
 J2K_INLINE Floats fused(Floats a, Floats b, Floats c) {
 #if defined(J2K_X86)
   return J2K_X86(fmadd_ps)(a, b, c);
 #elif defined(J2K_NEON)
   return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 #else
-  return a * b + c;
+  using Doubles = Vector<double, kLanes<float>>;
+  auto wide = [](Floats x) { return __builtin_convertvector(x, Doubles); };
+  return __builtin_convertvector(wide(a) * wide(b) + wide(c), Floats);
 #endif
 }
 
@@ -280,8 +230,8 @@ J2K_INLINE void spill(T& array) {
   asm("" : "+m"(array));
 }
 
-// The word at base + SCALE * index for each lane. Gather instructions are slower
-// than this on most processors that have only AVX2.
+// The word at base + SCALE * index for each lane. Gather instructions are
+// slower than this on most processors that have only AVX2.
 template <u32 SCALE = 4>
 J2K_INLINE Words gather(const void* base, Words index) {
 #if defined(J2K_AVX512)

@@ -1,9 +1,9 @@
 #include "cpu/simd/writer.h"
 
+#include "cpu/simd/narrow.h"
+
 namespace j2k::cpu::J2K_SIMD {
 namespace {
-
-using Chars = Vector<i8>;
 
 // The vector forms of portable/sample.h.
 
@@ -49,12 +49,14 @@ J2K_INLINE Floats clamped(Floats x, Floats low, Floats high) {
   return generate<Ints>([&](u32 i) { return i32(encode(x[i], type)); });
 }
 
+// Piece by piece, as in narrow.h.
 J2K_INLINE Shorts halves(Floats a, Floats b) {
 #if defined(J2K_AVX512)
   auto low = _mm512_cvtps_ph(a, 0), high = _mm512_cvtps_ph(b, 0);
-  return Shorts(__builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7));
+  return Shorts(__builtin_shufflevector(low, high, 0, 4, 1, 5, 2, 6, 3, 7));
 #elif defined(J2K_AVX2)
-  return Shorts(_mm256_set_m128i(_mm256_cvtps_ph(b, 0), _mm256_cvtps_ph(a, 0)));
+  auto low = _mm256_cvtps_ph(a, 0), high = _mm256_cvtps_ph(b, 0);
+  return Shorts(__builtin_shufflevector(low, high, 0, 2, 1, 3));
 #elif defined(J2K_NEON)
   return Shorts(
       vcvt_high_f16_f32(vcvt_f16_f32(float32x4_t(a)), float32x4_t(b)));
@@ -207,7 +209,7 @@ struct RowWriter {
   J2K_INLINE void encoded(size_t x, Pixels<Chars>& out) const {
     Pixels<Shorts> a, b;
     encoded(x, a), encoded(x + kLanes<i16>, b);
-    each([&](auto c) J2K_LAMBDA { out[c] = Chars(truncated(a[c], b[c])); });
+    each([&](auto c) J2K_LAMBDA { out[c] = truncated(a[c], b[c]); });
   }
 
   // `offset` is that of the first pixel, in elements.
@@ -226,10 +228,13 @@ struct RowWriter {
       Pixels<Vector<E>> v;
       if constexpr (SCALED) {
         local.encoded(x, v);
+        each([&](auto c) J2K_LAMBDA { v[c] = in_order<4 / sizeof(E)>(v[c]); });
       } else {
         local.centred(x, v);
-        each([&](auto c)
-                 J2K_LAMBDA { v[c] = limited(v[c], w.channel_[c].limits); });
+        each([&](auto c) J2K_LAMBDA {
+          v[c] = limited(
+              in_order<sizeof(T) / sizeof(E)>(v[c]), w.channel_[c].limits);
+        });
       }
       if (!interleaved && !dense) {
         each([&](auto c) J2K_LAMBDA {
