@@ -58,6 +58,7 @@ struct PyPlan {
 
   Plan plan;
   nb::object batch;
+  bool reusable = true;
 };
 
 // The memory of a dense array. DLPack would give a Metal handle instead.

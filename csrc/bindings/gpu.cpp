@@ -4,7 +4,7 @@
 namespace j2k {
 namespace {
 
-using Steps = std::vector<std::tuple<u32, u32, u64, u64>>;
+using Steps = std::vector<std::tuple<u32, u32, u64, u64, u32>>;
 
 struct PyPart {
   std::unique_ptr<gpu::Part> part;
@@ -50,16 +50,27 @@ nb::object stage(
     WithoutGil release;
     for (auto& s :
          part.start(reinterpret_cast<Quad*>(address), pool, overlap)) {
-      steps.emplace_back(u32(s.kernel), s.header, s.threads, s.words);
+      steps.emplace_back(u32(s.kernel), s.header, s.threads, s.words, s.kinds);
     }
   }
   return launch(steps, address);
+}
+
+// Spins for a while. A longer wait does not notice the time that waking takes.
+void await_signal(PyPart& self, nb::handle buffer) {
+  PyBuffer memory(buffer);
+  u64 offset = self.part->done_offset();
+  auto* done = static_cast<volatile u8*>(memory.data(offset + 1)) + offset;
+  WithoutGil release;
+  spin_until([&] { return *done != 0; }, std::chrono::milliseconds(20));
 }
 
 } // namespace
 
 void bind_gpu(nb::module_& m) {
   nb::class_<PyPart>(m, "Part")
+      .def_prop_ro(
+          "done_offset", [](PyPart& p) { return p.part->done_offset(); })
       .def_prop_ro("quads", [](PyPart& p) { return p.part->quads(); })
       .def_prop_ro(
           "status_offset", [](PyPart& p) { return p.part->status_offset(); })
@@ -74,6 +85,7 @@ void bind_gpu(nb::module_& m) {
             return runs;
           })
       .def("stage", stage)
+      .def("await_signal", await_signal)
       .def("corrupt_images", [](PyPart& p, nb::handle status) {
         PyBuffer bytes(status);
         return p.part->corrupt_images(

@@ -73,7 +73,9 @@ PyPlan plan_batch(
     WithoutGil release;
     plan = make_plan(images, options, pool);
   }
-  return {std::move(plan), std::move(batch)};
+  PyPlan result{std::move(plan), std::move(batch)};
+  result.reusable = keep_parses;
+  return result;
 }
 
 auto by_index(const std::vector<std::optional<Error>>& errors) {
@@ -102,6 +104,11 @@ void bind_plans(nb::module_& m) {
       .def_prop_ro("type", [](PyPlan& p) { return p.plan.format.type; })
       .def_prop_ro("parses", [](PyPlan& p) { return p.plan.parses; })
       .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.bytes_read; })
+      .def(
+          "discard",
+          [](PyPlan& p) {
+            if (!p.reusable) p.plan.pieces.clear();
+          })
       .def("errors", [](PyPlan& p) { return by_index(p.plan.errors); })
       .def("warnings", [](PyPlan& p) { return by_index(p.plan.warnings); })
       .def(

@@ -43,12 +43,9 @@ ThreadPool::ThreadPool(unsigned threads, std::function<void()> poll)
     : size_(threads), poll_(std::move(poll)) {}
 
 ThreadPool::~ThreadPool() {
-  {
-    std::lock_guard lock(mutex_);
-    closing_ = true;
-    ++posted_;
-  }
-  wake_.notify_all();
+  closing_ = true;
+  ++posted_;
+  posted_.notify_all();
   for (auto& worker : workers_) worker.join();
 }
 
@@ -57,15 +54,17 @@ std::shared_ptr<ThreadPool::Job> ThreadPool::start(size_t count, Task task) {
   job->count = count;
   job->task = std::move(task);
   if (count > 1 && size_ > 1) {
-    {
-      std::lock_guard lock(mutex_);
+    std::call_once(hired_, [this] {
       while (workers_.size() + 1 < size_) {
         workers_.emplace_back([this] { serve(); });
       }
+    });
+    {
+      std::lock_guard lock(lock_);
       jobs_.push_back(job);
     }
     ++posted_;
-    wake_.notify_all();
+    posted_.notify_all();
   }
   return job;
 }
@@ -88,7 +87,7 @@ void ThreadPool::wait(const std::shared_ptr<Job>& job, bool interruptible) {
     finished_.wait_for(lock, kPollInterval, done);
   }
   {
-    std::lock_guard lock(mutex_);
+    std::lock_guard lock(lock_);
     std::erase(jobs_, job);
   }
   job->task = nullptr;
@@ -98,19 +97,15 @@ void ThreadPool::wait(const std::shared_ptr<Job>& job, bool interruptible) {
 // The oldest job that has a task to start, or null when the pool closes.
 std::shared_ptr<ThreadPool::Job> ThreadPool::next_job() {
   for (;;) {
-    size_t seen;
+    unsigned seen = posted_;
+    if (closing_) return nullptr;
     {
-      std::lock_guard lock(mutex_);
-      if (closing_) return nullptr;
-      seen = posted_;
+      std::lock_guard lock(lock_);
       for (auto& job : jobs_) {
         if (job->next < job->count) return job;
       }
     }
-    auto news = [&] { return posted_ != seen; };
-    if (spin_until(news)) continue;
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, news);
+    if (!spin_until([&] { return posted_ != seen; })) posted_.wait(seen);
   }
 }
 

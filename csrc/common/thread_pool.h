@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -10,19 +9,9 @@
 #include <thread>
 #include <vector>
 
-namespace j2k {
+#include "common/spin.h"
 
-// The steps of a decode follow each other sooner than a sleeping thread wakes.
-template <class F>
-bool spin_until(F&& ready) {
-  using Clock = std::chrono::steady_clock;
-  auto end = Clock::now() + std::chrono::microseconds(300);
-  while (!ready()) {
-    if (Clock::now() > end) return false;
-    std::this_thread::yield();
-  }
-  return true;
-}
+namespace j2k {
 
 // Runs numbered tasks on `threads` threads, of which the caller is one. Any
 // number of threads may use a pool at once, but a task may not.
@@ -56,12 +45,14 @@ class ThreadPool {
 
   const unsigned size_;
   const std::function<void()> poll_;
-  std::mutex mutex_;
-  std::condition_variable wake_, finished_;
-  std::vector<std::shared_ptr<Job>> jobs_;
+  std::once_flag hired_;
   std::vector<std::thread> workers_;
-  std::atomic<size_t> posted_{0};
-  bool closing_ = false;
+  SpinLock lock_; // of jobs_
+  std::vector<std::shared_ptr<Job>> jobs_;
+  std::atomic<unsigned> posted_{0};
+  std::atomic<bool> closing_{false};
+  std::mutex mutex_; // only for sleeping until a job is finished
+  std::condition_variable finished_;
 };
 
 } // namespace j2k

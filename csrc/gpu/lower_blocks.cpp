@@ -1,5 +1,9 @@
 #include <cstring>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include "gpu/classic_groups.h"
 #include "gpu/lowering.h"
 #include "portable/ht_block.h"
@@ -9,6 +13,8 @@ namespace {
 
 // Small enough that the upload can follow the copy closely.
 constexpr u64 kSliceQuads = 128 * 1024 / 16;
+// The processor's own prefetching stops at the end of each page.
+constexpr u32 kPrefetch = 2048;
 
 u32 kind_of(const Block& block) {
   if (!block.passes) return CLEAR;
@@ -56,17 +62,43 @@ void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
     at.scratch +=
         stream_quads(block) + masks * across * ((block.height + 3u) / 4);
   } else if (kind != CLEAR) {
-    at.coded += (block.bytes + 15) / 16;
+    at.coded += block.bytes / 16 + 1;
     if (kind != GENERAL_HT) at.records += across * ((block.height + 1u) / 2);
   }
 }
 
-void copy(std::span<const Chunk> chunks, void* to) {
-  u8* next = static_cast<u8*>(to);
-  for (const Chunk& chunk : chunks) {
-    std::memcpy(next, chunk.data, chunk.size);
-    next += chunk.size;
+// Only the GPU reads these, so they need not pass through the cache.
+void stream(Quad* to, const u8* from) {
+#ifdef __x86_64__
+  _mm_stream_si128(
+      reinterpret_cast<__m128i*>(to),
+      _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#else
+  std::memcpy(to, from, sizeof(Quad));
+#endif
+}
+
+// Joins the chunks into size / 16 + 1 Quads, padded with FF. Returns their end.
+Quad* copy(std::span<const Chunk> chunks, Quad* to) {
+  u8 partial[32];
+  u32 held = 0;
+  for (auto [from, size, segment] : chunks) {
+    if (held) {
+      u32 count = min(16 - held, size);
+      std::memcpy(partial + held, from, count);
+      from += count, size -= count, held += count;
+      if (held < 16) continue;
+      stream(to++, partial);
+    }
+    for (; size >= 16; from += 16, size -= 16) {
+      __builtin_prefetch(from + kPrefetch);
+      stream(to++, from);
+    }
+    std::memcpy(partial, from, held = size);
   }
+  std::memset(partial + held, 0xFF, 16);
+  stream(to, partial);
+  return to + 1;
 }
 
 ClassicJob classic_job(
@@ -77,9 +109,7 @@ ClassicJob classic_job(
   Quad* to = quads + at.coded + table;
   for_segments(piece, b, [&](u32 segment, auto chunks, u32 size) {
     if (table) sizes[segment] = size;
-    std::memset(to + size / 16, 0xFF, sizeof(Quad));
-    copy(chunks, to);
-    to += size / 16 + 1;
+    to = copy(chunks, to);
   });
   u32 scratch = u32(at.scratch);
   return {place,
@@ -188,6 +218,9 @@ void write_blocks(
   };
   for_blocks(
       piece, slice.first_band, slice.first_block, slice.end_block, write);
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
 }
 
 } // namespace j2k::gpu

@@ -76,7 +76,7 @@ std::vector<std::unique_ptr<Part>> Part::split(
 
 void Part::add(Entry entry) {
   for (u32 s = 0; s < entry.blocks.slices.size(); ++s) {
-    tasks_.push_back({u32(entries_.size()), s, blocks_});
+    tasks_.push_back({u32(entries_.size()), s, entry.piece->image, blocks_});
     blocks_ += entry.blocks.slices[s].counts;
   }
   narrow_ &= entry.blocks.narrow;
@@ -150,19 +150,22 @@ std::vector<Run> Part::runs() const {
 
 std::vector<Step> Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
   tables_.quads = buffer;
-  std::memset(buffer + quads_, 0, 64 + status_bytes());
+  std::memset(buffer + quads_, 0, 128 + status_bytes());
   done_ = std::vector<std::atomic<bool>>(tasks_.size() + 1);
   job_ = pool.start(tasks_.size(), [this](size_t i) { run_task(i); });
   add_block_steps();
   add_level_steps();
   publish(tasks_.size());
   // The kernels may only wait for threads that never wait for them.
-  if (!overlap || pool.size() == 1 || tasks_.size() == 1) finish(pool);
+  if (!overlap || pool.size() == 1 || tasks_.size() == 1) {
+    pool.wait(std::exchange(job_, nullptr), false);
+  }
   return steps_;
 }
 
 void Part::finish(ThreadPool& pool) {
   if (job_) pool.wait(std::exchange(job_, nullptr), false);
+  entries_.clear();
 }
 
 // It allocates nothing, so it cannot fail.
@@ -196,12 +199,13 @@ void Part::publish(size_t index) {
   }
 }
 
-Launch& Part::add_step(Kernel kernel, u64 threads, u64 words) {
-  u32 header = headers_ + u32(steps_.size() * sizeof(Launch) / 16);
-  steps_.push_back({kernel, header, threads, words});
-  Launch& launch = tables_.at<Launch>(header, 0) = {};
-  launch.narrow = narrow_;
-  return launch;
+void Part::add_step(
+    Kernel kernel, const Launch& launch, u64 threads, u64 words) {
+  u32 header = headers_ + u32(steps_.size() * sizeof(Launch) / 16), kinds = 0;
+  for (u32 k = 0; k < LEVEL_KINDS; ++k)
+    kinds |= u32(launch.sections[k].count > 0) << k;
+  steps_.push_back({kernel, header, threads, words, kinds});
+  (tables_.at<Launch>(header, 0) = launch).narrow = narrow_;
 }
 
 void Part::add_block_steps() {
@@ -218,22 +222,24 @@ void Part::add_block_steps() {
     auto [count, scratch] = group_classic(
         keys, device_.schedulers, blocks_.scratch, &tables_.at<u32>(order_, 0),
         &tables_.at<ClassicGroup>(groups_, 0));
-    Launch& launch = add_step(Kernel::Classic, 32 * u64(count), 4 * scratch);
+    Launch launch{};
     launch.sections[0] = {0, groups_, count, 0};
     launch.sections[1] = section(ASSEMBLE);
     launch.constants = order_;
+    add_step(Kernel::Classic, launch, 32 * u64(count), 4 * scratch);
   }
   if (status_bytes()) {
     std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
   }
   if (u64 count = blocks_.jobs[MAGSGN_WIDE] + blocks_.jobs[MAGSGN_SLIM]) {
-    Launch& launch = add_step(Kernel::Ht, count, 4 * blocks_.records);
+    Launch launch{};
     launch.sections[0] = {0, tables_.blocks[MAGSGN_WIDE], u32(count), 0};
     launch.constants = constants_;
+    add_step(Kernel::Ht, launch, count, 4 * blocks_.records);
   }
 
   Launch launch{};
-  launch.narrow = narrow_, launch.constants = constants_;
+  launch.constants = constants_;
   // General HT blocks diverge, so they are spread as thin as the device allows.
   launch.pairs =
       u32(std::clamp<u64>(
@@ -250,7 +256,7 @@ void Part::add_block_steps() {
   }
   launch.sections[BLOCK_KINDS].first_group = u32(groups);
   u64 words = (total_.coefficients + kMargin) / (narrow_ ? 2 : 1);
-  if (groups) add_step(Kernel::Coefficients, 32 * groups, words) = launch;
+  if (groups) add_step(Kernel::Coefficients, launch, 32 * groups, words);
 }
 
 void Part::add_level_steps() {
@@ -258,7 +264,6 @@ void Part::add_level_steps() {
     const LaunchCounts& counts = total_.launches[i];
     bool resize = i < kResizeLaunches;
     Launch launch{};
-    launch.narrow = narrow_;
     launch.pairs = resize ? 0 : tuning_.pairs(i);
     launch.stage = i == 0;
     launch.format = i > kResizeLaunches ? kComponentsFormat
@@ -276,7 +281,7 @@ void Part::add_level_steps() {
     u64 bytes = counts.elements * (i == 1 ? 8 : size_of(launch.format.type));
     u64 words = (bytes + 3) / 4 + (i > kResizeLaunches ? kMargin : 0);
     Kernel kernel = resize ? Kernel::Resize : Kernel::Wavelet;
-    if (groups) add_step(kernel, 32 * groups, words) = launch;
+    if (groups) add_step(kernel, launch, 32 * groups, words);
   }
 }
 
@@ -284,10 +289,11 @@ std::vector<u32> Part::corrupt_images(const u8* status) const {
   std::vector<u32> images;
   if (!std::memchr(status, 1, status_bytes())) return images;
   for (u32 kind : {MAGSGN_WIDE, MAGSGN_SLIM, GENERAL_HT}) {
-    for (const Task& task : tasks_) {
-      const Entry& entry = entries_[task.entry];
-      u64 count = entry.blocks.slices[task.slice].counts.jobs[kind];
-      if (std::memchr(status, 1, count)) images.push_back(entry.piece->image);
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      const BlockCounts& end =
+          i + 1 < tasks_.size() ? tasks_[i + 1].at : blocks_;
+      u64 count = end.jobs[kind] - tasks_[i].at.jobs[kind];
+      if (std::memchr(status, 1, count)) images.push_back(tasks_[i].image);
       status += count;
     }
   }

@@ -21,6 +21,7 @@ struct Step {
   u32 header; // its Launch, in Quads
   u64 threads;
   u64 words; // of output
+  u32 kinds; // a bit for each kind of work that it has
 };
 
 // The output of a part is runs of whole images, or of rows of one.
@@ -34,14 +35,17 @@ class Part {
       const Plan& plan, const Device& device, ThreadPool& pool);
 
   // The staging buffer is quads(), a line whose first word counts those that
-  // are ready, and then a status byte for each HT block.
+  // are ready, a line whose first byte the GPU sets when it is done, and then a
+  // status byte for each HT block.
   u32 quads() const { return quads_; }
-  u64 status_offset() const { return (u64(quads_) + 4) * 16; }
+  u64 done_offset() const { return (u64(quads_) + 4) * 16; }
+  u64 status_offset() const { return done_offset() + 64; }
   u64 status_bytes() const;
   std::vector<Run> runs() const;
 
   // Begins to fill the buffer, and says what to launch. If `overlap`, other
-  // threads may still be at it until finish(), which must follow.
+  // threads may still be at it until finish(), which must follow. After that,
+  // the plan is no longer needed, and nor is runs() available.
   std::vector<Step> start(Quad* buffer, ThreadPool& pool, bool overlap);
   void finish(ThreadPool& pool);
 
@@ -55,7 +59,7 @@ class Part {
     PieceCounts counts; // its own, until it joins a part; then where it starts
   };
   struct Task {
-    u32 entry, slice;
+    u32 entry, slice, image;
     BlockCounts at;
   };
 
@@ -65,7 +69,7 @@ class Part {
   void lay_out();
   void run_task(size_t index);
   void publish(size_t index);
-  Launch& add_step(Kernel kernel, u64 threads, u64 words);
+  void add_step(Kernel kernel, const Launch& launch, u64 threads, u64 words);
   void add_block_steps();
   void add_level_steps();
 

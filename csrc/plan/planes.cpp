@@ -172,14 +172,17 @@ class PlaneBuilder {
     block.orientation = u8(need.orientation);
     block.roi = component.roi;
     block.reversible = component.coding->reversible;
-    for (u32 y = need.blocks.y0; y < need.blocks.y1; ++y) {
-      for (u32 x = need.blocks.x0; x < need.blocks.x1; ++x) {
-        Rect r = Rect{x, y, x + 1, y + 1}.covered(
-            res.block_x, res.block_y, band.area);
-        block.x = r.x0, block.y = r.y0;
-        block.width = u16(r.width()), block.height = u16(r.height());
-        piece_.blocks.push_back(block);
+    auto size = [](u32 start, u32 end, u32 exponent) {
+      return u16(min((~start & ((1u << exponent) - 1)) + 1, end - start));
+    };
+    for (u32 y = band.area.y0; y < band.area.y1;) {
+      u16 height = size(y, band.area.y1, res.block_y);
+      for (u32 x = band.area.x0; x < band.area.x1;) {
+        Block& added = piece_.blocks.emplace_back(block);
+        added.x = x, added.y = y, added.height = height;
+        x += added.width = size(x, band.area.x1, res.block_x);
       }
+      y += height;
     }
   }
 

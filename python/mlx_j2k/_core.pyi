@@ -79,6 +79,8 @@ class Plan:
     type: int
     parses: int
     bytes_read: int
+    def discard(self) -> None:
+        """Frees the tables of a plan that no one can run again."""
     def errors(self) -> dict[int, tuple[int, str]]: ...
     def warnings(self) -> dict[int, tuple[int, str]]: ...
     def shapes(self) -> list[tuple[int, int, int, int]]: ...
@@ -89,6 +91,7 @@ class MemoryCache:
 
 class Part:
     quads: int
+    done_offset: int
     status_offset: int
     status_bytes: int
     def runs(self) -> list[list[int]]: ...
@@ -97,9 +100,10 @@ class Part:
         buffer: Any,
         pool: ThreadPool,
         overlap: bool,
-        launch: Callable[[list[tuple[int, int, int, int]], int], _T],
+        launch: Callable[[list[tuple[int, int, int, int, int]], int], _T],
         /,
     ) -> _T: ...
+    def await_signal(self, buffer: Any, /) -> None: ...
     def corrupt_images(self, status: Any, /) -> list[int]: ...
 
 class ParseCache:

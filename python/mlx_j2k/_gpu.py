@@ -1,24 +1,24 @@
 """Runs a plan on a GPU: stages each part of it, and launches its kernels."""
 
-import math
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
-from . import _core, _cuda_driver, _devices, _kernels, _nvrtc
+from . import _core, _cuda_driver, _devices, _kernels
+from ._assembly import Assembly
 from ._devices import Stream
 from ._errors import KINDS
 from ._kernel_options import KernelOptions, Template
-from ._kernels import PULL, SPECS, Launch, Spec
+from ._kernels import PULL, SIGNAL, SPECS, Launch, Spec
 from ._resources import Resources
 from ._types import DTYPES, Finish, Shape
 
 _CLASSIC, _HT, _COEFFICIENTS = range(3)
+_Steps = list[tuple[int, int, int, int, int]]
 
 
 class Budget(NamedTuple):
@@ -37,6 +37,7 @@ class _Limits(NamedTuple):
     index: int
     memory: int
     schedulers: int
+    architecture: str
     defaults: Template
 
 
@@ -57,10 +58,13 @@ def _limits(backend: str, index: int) -> _Limits:
         ("NARROW", mx.int16),
     )
     # Apple GPUs have too few schedulers for thin groups to pay.
-    schedulers = 0
+    schedulers, architecture = 0, ""
     if backend == "cuda":
         schedulers = 4 * _cuda_driver.limits(index).multiprocessors
-    return _Limits(index, _devices.memory_of(device), schedulers, defaults)
+        architecture = _cuda_driver.architecture(index)
+    return _Limits(
+        index, _devices.memory_of(device), schedulers, architecture, defaults
+    )
 
 
 def _shared_words(count: int) -> mx.array:
@@ -70,6 +74,9 @@ def _shared_words(count: int) -> mx.array:
     words = mx.as_strided(words, (count,), offset=skip, stream=mx.cpu)
     mx.eval(words)
     return words
+
+
+_select = cache(Spec.select)
 
 
 class _Flight:
@@ -93,13 +100,14 @@ class _Flight:
     def land(self) -> list[int]:
         """Waits, and returns the images that have a corrupt block."""
         if self._corrupt is None:
+            part, pinned = self._part, self._pinned
+            if pinned:
+                part.await_signal(pinned)
             mx.eval(self._output)
-            self._corrupt, part = [], self._part
-            if self._pinned:
-                self._corrupt = part.corrupt_images(self._pinned[part.status_offset :])
-                self._resources.give("pinned", self._pinned)
-            elif self._status is not None:
-                self._corrupt = part.corrupt_images(self._status)
+            status = pinned[part.status_offset :] if pinned else self._status
+            self._corrupt = [] if status is None else part.corrupt_images(status)
+            if pinned:
+                self._resources.give("pinned", pinned)
         return self._corrupt
 
 
@@ -123,13 +131,8 @@ class Gpu:
     def precompile(self) -> None:
         """Compiles the CUDA kernels side by side, rather than as they are needed."""
         if self._backend == "cuda":
-            architecture = _cuda_driver.architecture(self._limits.index)
-            sources = [
-                _kernels.cuda_source(spec, spec.select(self._template))
-                for spec in (*SPECS, PULL)
-            ]
-            with ThreadPoolExecutor(len(sources)) as pool:
-                list(pool.map(_nvrtc.cubin, sources, [architecture] * len(sources)))
+            specs = (*SPECS, PULL, SIGNAL)
+            _kernels.compile_cuda(specs, self._template, self._limits.architecture)
 
     def start(self, plan: _core.Plan, shapes: list[Shape], planar: bool) -> Finish:
         resources = self._resources
@@ -137,12 +140,13 @@ class Gpu:
         parts = self._split(plan)
         clock = resources.lap("lay out", clock)
         flights: list[_Flight] = []
-        assembly = _Assembly(shapes, DTYPES[plan.type], planar, self._stream)
+        assembly = Assembly(shapes, DTYPES[plan.type], planar, self._stream)
         for part in parts:
             if len(flights) > 1:  # so that at most two parts have scratch memory
                 flights[-2].land()
             flights.append(self._stage(part, assembly))
         arrays = assembly.join()
+        plan.discard()  # while the GPU works
         hits = self._launches - self._misses
         resources.count(
             launches=self._launches, kernel_hits=hits, kernel_misses=self._misses
@@ -154,9 +158,9 @@ class Gpu:
 
         def finish() -> tuple[list[mx.array], list[int]]:
             clock = time.perf_counter()
-            mx.eval(arrays)
-            dropped.detach()
             corrupt = land()
+            dropped.detach()
+            mx.eval(arrays)
             resources.lap("wait for the GPU", clock)
             return arrays, corrupt
 
@@ -180,7 +184,7 @@ class Gpu:
             fault, cause = failure.args
         raise KINDS[fault](f"[decode] In this batch, {cause}.")
 
-    def _stage(self, part: _core.Part, assembly: "_Assembly") -> _Flight:
+    def _stage(self, part: _core.Part, assembly: Assembly) -> _Flight:
         resources, size = self._resources, part.status_offset + part.status_bytes
         pinned = tables = None
         if self._backend == "cuda":
@@ -189,117 +193,56 @@ class Gpu:
         else:
             tables = _shared_words(size // 4 + 1)
 
-        def launch(steps: list[tuple[int, int, int, int]], address: int) -> _Flight:
+        def launch(steps: _Steps, address: int) -> _Flight:
             output, status = self._launch_all(part, tables, steps, address)
-            mx.async_eval(output, assembly.add(output, part.runs()))
+            views = assembly.add(output, part.runs())
+            if pinned:
+                done = address + part.done_offset
+                output = self._launch(SIGNAL, Launch([output] * 3, 0, 1, 1, 0, done))[0]
+            mx.async_eval(output, views)
             return _Flight(resources, part, output, status, pinned)
 
         buffer = tables if pinned is None else pinned
         return part.stage(buffer, resources.pool, pinned is not None, launch)
 
     def _launch_all(
-        self,
-        part: _core.Part,
-        tables: mx.array | None,
-        steps: list[tuple[int, int, int, int]],
-        address: int,
+        self, part: _core.Part, tables: mx.array | None, steps: _Steps, address: int
     ) -> tuple[mx.array, mx.array | None]:
+        """Returns the part's output, and on Metal its status bytes."""
         if tables is None:
             threads = min(part.quads // 8 + 1, 32 * PULL.group)
-            tables = self._launch(
-                PULL, (), part.quads, threads, 4 * part.quads, address
-            )[0]
+            pull = Launch((), part.quads, threads, 4 * part.quads, 0, address)
+            (tables,) = self._launch(PULL, pull)
         address += part.status_offset
         # A launch that has no use for an earlier result is given the tables.
         first = second = tables
         status = None
-        for kernel, header, threads, words in steps:
+        for kernel, *step in steps:
+            inputs = [tables] * 3 if kernel <= _HT else [tables, first, second]
             reports = part.status_bytes if kernel == _COEFFICIENTS else 0
-            inputs = (
-                (tables, tables, tables) if kernel <= _HT else (tables, first, second)
-            )
-            outputs = self._launch(
-                SPECS[kernel], inputs, header, threads, words, address, reports
-            )
-            if kernel in (_CLASSIC, _COEFFICIENTS):
+            header, threads, words, kinds = step
+            launch = Launch(inputs, header, threads, words, kinds, address, reports)
+            outputs = self._launch(SPECS[kernel], launch)
+            if kernel == _COEFFICIENTS:
+                first, second, status = outputs[0], tables, outputs[-1]
+            elif kernel == _CLASSIC:
                 first = outputs[0]
             else:
                 second = outputs[0]
-            if kernel == _COEFFICIENTS:
-                second, status = tables, outputs[-1]
+            if kernel <= _HT:  # It runs while the rest are being launched.
+                mx.async_eval(outputs)
         return second, status
 
-    def _launch(
-        self,
-        spec: Spec,
-        inputs: tuple[mx.array, ...],
-        header: int,
-        threads: int,
-        words: int,
-        address: int,
-        status_bytes: int = 0,
-    ) -> list[mx.array]:
-        template = spec.select(self._template)
-        key = (spec.name, template, self._limits.index)
-        kernel = self._resources.kernels.get(key)
+    def _launch(self, spec: Spec, launch: Launch) -> list[mx.array]:
+        kernels = self._resources.kernels
+        key = (spec.name, _select(spec, self._template), self._limits.index)
+        kernel: _kernels.Kernel | None = kernels.get(key)
         if kernel is None:
             if self._backend == "cuda":
-                architecture = _cuda_driver.architecture(self._limits.index)
-                kernel = _kernels.cuda(spec, template, architecture)
+                kernel = _kernels.cuda(spec, self._template, self._limits.architecture)
             else:
-                kernel = _kernels.metal(spec, template)
-            self._resources.kernels[key] = kernel
+                kernel = _kernels.metal(spec, self._template)
+            kernels[key] = kernel
             self._misses += 1
         self._launches += 1
-        threads += -threads % spec.threads(template)
-        launch = Launch(
-            inputs,
-            header,
-            threads,
-            words,
-            status_bytes,
-            address,
-            self._options,
-            self._stream,
-        )
-        outputs: list[mx.array] = kernel(launch)
-        return outputs
-
-
-class _Assembly:
-    """Cuts the parts' flat outputs into each group's array."""
-
-    def __init__(
-        self, shapes: list[Shape], dtype: mx.Dtype, planar: bool, stream: Stream
-    ) -> None:
-        self._shapes = shapes
-        self._dtype = dtype
-        self._axis = 2 if planar else 1
-        self._stream = stream
-        self._whole: list[list[mx.array]] = [[] for _ in shapes]
-        self._rows: list[mx.array] = []  # of an image that is not complete yet
-
-    def add(self, words: mx.array, runs: list[list[int]]) -> list[mx.array]:
-        """Returns the views that it made, none of which is a copy."""
-        stream, axis = self._stream, self._axis
-        flat, start, views = mx.view(words, self._dtype, stream=stream), 0, []
-        for group, images, rows in runs:
-            shape = [images, *self._shapes[group][1:]]
-            height, shape[axis] = shape[axis], rows
-            views.append(mx.as_strided(flat, shape, offset=start, stream=stream))
-            start += math.prod(shape)
-            self._rows.append(views[-1])
-            if sum(view.shape[axis] for view in self._rows) == height:
-                self._whole[group].append(self._joined(self._rows, axis))
-                self._rows = []
-        return views
-
-    def join(self) -> list[mx.array]:
-        arrays = [self._joined(views, 0) for views in self._whole]
-        mx.async_eval(arrays)
-        return arrays
-
-    def _joined(self, arrays: list[mx.array], axis: int) -> mx.array:
-        if len(arrays) == 1:
-            return arrays[0]
-        return mx.concatenate(arrays, axis, stream=self._stream)
+        return kernel(launch, self._options, self._stream)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from . import _core, _nvrtc
 from ._devices import Stream
 from ._kernel_options import KernelOptions, Template, Value
 
+_ALL_KINDS = 0xFFF
+
 
 class Spec(NamedTuple):
     """The function `j2k::<name>` in csrc/gpu/kernels/<name>.h."""
@@ -20,6 +23,9 @@ class Spec(NamedTuple):
     parameters: tuple[str, ...] = ()
     shared: str = ""  # the type of its threadgroup memory
     group: int = 0  # its threads a group, if not GROUP
+    # The values of KINDS, besides all, that it is built with for CUDA. MLX copies
+    # and hashes a cubin at every launch, so the usual launches get small ones.
+    variants: tuple[int, ...] = ()
 
     @property
     def call(self) -> str:
@@ -31,36 +37,45 @@ class Spec(NamedTuple):
         assert isinstance(size, int)
         return size
 
-    def select(self, template: Template) -> Template:
+    def select(self, template: Template, kinds: int = _ALL_KINDS) -> Template:
         """The arguments that this kernel depends on."""
         names = self.parameters if self.group else (*self.parameters, "GROUP")
-        return tuple(pair for pair in template if pair[0] in names)
+        return tuple(pair for pair in (("KINDS", kinds), *template) if pair[0] in names)
 
 
-# In the order of j2k::gpu::Kernel.
+# In the order of j2k::gpu::Kernel. The bits of a variant are the kinds in jobs.h.
 SPECS = (
     Spec("classic", ("TURNS",), "ClassicShared", group=32),
     Spec("ht", ("GROUP",), "HtShared<GROUP>"),
-    Spec("coefficients", ("GROUP", "NARROW"), "CoefficientsShared<GROUP>"),
-    Spec("wavelet", ("COLUMNS", "PACKED", "NARROW")),
+    Spec(
+        "coefficients",
+        ("KINDS", "GROUP", "NARROW"),
+        "CoefficientsShared<GROUP>",
+        variants=(0b1100, 0b1011),
+    ),
+    Spec(
+        "wavelet",
+        ("KINDS", "COLUMNS", "PACKED", "NARROW"),
+        variants=tuple(1 << kind for kind in (0, 1, 2, 3, 4, 5, 9)),
+    ),
     Spec("resize"),
 )
 PULL = Spec("pull", group=256)
+SIGNAL = Spec("signal", group=32)
 
 
 class Launch(NamedTuple):
     inputs: Sequence[mx.array]  # the tables, then two earlier results
     header: int
-    threads: int  # a multiple of the group
+    threads: int
     words: int
-    status_bytes: int
-    address: int  # on CUDA, of the pinned status bytes, or of what to pull
-    options: KernelOptions
-    stream: Stream
+    kinds: int = 0
+    address: int = 0  # on CUDA, of the pinned memory that it uses
+    status_bytes: int = 0
 
 
 # Returns the output, and on Metal the status bytes too.
-Kernel = Callable[[Launch], list[mx.array]]
+Kernel = Callable[[Launch, KernelOptions, Stream], list[mx.array]]
 
 
 @cache
@@ -90,19 +105,20 @@ def metal(spec: Spec, template: Template) -> Kernel:
         source=f"{shared}j2k::Call call = j2k::make_call(tables, launch[0], first, "
         f"second, out, status, thread_position_in_grid.x);\n{spec.call}\n",
     )
+    arguments, group = list(spec.select(template)), spec.threads(template)
 
-    def run(launch: Launch) -> list[mx.array]:
+    def run(launch: Launch, options: KernelOptions, stream: Stream) -> list[mx.array]:
         # MLX would put an input of under 8 elements in another address space.
         outputs: list[mx.array] = kernel(
             inputs=[*launch.inputs, mx.array([launch.header] * 8, mx.uint32)],
-            template=list(template),
-            grid=(launch.threads, 1, 1),
-            threadgroup=(spec.threads(template), 1, 1),
+            template=arguments,
+            grid=(launch.threads + -launch.threads % group, 1, 1),
+            threadgroup=(group, 1, 1),
             output_shapes=[(max(launch.words, 8),), (max(launch.status_bytes, 8),)],
             output_dtypes=[mx.uint32, mx.uint8],
-            init_value=launch.options.init_value,
-            verbose=launch.options.verbose,
-            stream=launch.stream,
+            init_value=options.init_value,
+            verbose=options.verbose,
+            stream=stream,
         )
         return outputs
 
@@ -146,30 +162,42 @@ j2k_{spec.name}({parameters}) {{
 """
 
 
+def compile_cuda(
+    specs: Sequence[Spec], template: Template, architecture: str
+) -> list[tuple[int, str, bytes]]:
+    """The KINDS, source and cubin of every variant, compiled side by side."""
+    variants = [(s, kinds) for s in specs for kinds in (*s.variants, _ALL_KINDS)]
+    sources = [cuda_source(s, s.select(template, kinds)) for s, kinds in variants]
+    with ThreadPoolExecutor(len(sources)) as pool:
+        cubins = pool.map(partial(_nvrtc.cubin, architecture=architecture), sources)
+    return list(zip([kinds for _, kinds in variants], sources, cubins, strict=True))
+
+
 def cuda(spec: Spec, template: Template, architecture: str) -> Kernel:
-    """As `metal`, but from a cubin that is cached on disk.
+    """As `metal`, but from cubins that are cached on disk.
 
     `mx.fast.cuda_kernel` would spend seconds on each kernel in each process.
     """
-    source = cuda_source(spec, template)
-    cubin = _nvrtc.cubin(source, architecture)
-    name, group = f"j2k_{spec.name}", (spec.threads(template), 1, 1)
+    variants = compile_cuda([spec], template, architecture)
+    name, group = f"j2k_{spec.name}", spec.threads(template)
 
-    def run(launch: Launch) -> list[mx.array]:
-        if launch.options.verbose:
+    def run(launch: Launch, options: KernelOptions, stream: Stream) -> list[mx.array]:
+        _, source, cubin = next(v for v in variants if not launch.kinds & ~v[0])
+        if options.verbose:
             print(f"Generated source code for `{name}`:\n```\n{source}```")
         high, low = divmod(launch.address, 2**32)
         return mx.fast.precompiled_cuda_kernel(
             name=name,
             compiled_source=cubin,
             inputs=launch.inputs,
-            output_shapes=[(launch.words or 1,)],
+            # MLX keeps 8 bytes or fewer in managed memory, which is slow.
+            output_shapes=[(max(launch.words, 8),)],
             output_dtypes=[mx.uint32],
             scalars=[launch.header, (low ^ 2**31) - 2**31, high],
-            grid=(launch.threads, 1, 1),
-            threadgroup=group,
-            init_value=launch.options.init_value,
-            stream=launch.stream,
+            grid=(launch.threads + -launch.threads % group, 1, 1),
+            threadgroup=(group, 1, 1),
+            init_value=options.init_value,
+            stream=stream,
         )
 
     return run

@@ -123,22 +123,23 @@ FN void magsgn_of(
   }
 }
 
-template <int GROUP, class NARROW>
+template <int KINDS, int GROUP, class NARROW>
 FN void coefficients(Call call, SHARED CoefficientsShared<GROUP>& shared) {
-  u32 kind = kind_of<BLOCK_KINDS>(call);
+  u32 kind = kind_of<KINDS, BLOCK_KINDS>(call);
   Section section = call.launch->sections[kind];
   u32 index = call.id / 32 - section.first_group;
   bool narrow = sizeof(NARROW) == 2 && call.launch->narrow;
   SHARED MagSgnShared& own = shared.groups[call.id % GROUP / 32];
-  if (kind <= MAGSGN_SLIM && narrow) {
+  bool fast_ht = is<KINDS>(kind, MAGSGN_WIDE) || is<KINDS>(kind, MAGSGN_SLIM);
+  if (fast_ht && narrow) {
     magsgn_of<NARROW>(call, kind, section, own);
-  } else if (kind <= MAGSGN_SLIM) {
+  } else if (fast_ht) {
     magsgn_of<i32>(call, kind, section, own);
-  } else if (kind == ASSEMBLE) {
+  } else if (is<KINDS>(kind, ASSEMBLE)) {
     assemble(call, narrow, jobs_of<ClassicJob>(call, section)[index]);
-  } else if (kind == CLEAR) {
+  } else if (is<KINDS>(kind, CLEAR)) {
     clear(call, narrow, jobs_of<Place>(call, section)[index]);
-  } else if (kind == GENERAL_HT) {
+  } else if (is<KINDS>(kind, GENERAL_HT)) {
     general_ht(call, section);
   }
 }

@@ -29,12 +29,20 @@ FN DEVICE const Job* jobs_of(Call call, Section section) {
   return (DEVICE const Job*)(call.tables + section.table);
 }
 
-// The kind of this thread's SIMD group; KINDS if it has no work.
+// A kernel is built for the kinds of work whose bits are set in KINDS. Fewer
+// make it smaller, and let it run with fewer registers.
 template <u32 KINDS>
+FN bool is(u32 kind, u32 which) {
+  return (KINDS >> which & 1) && kind == which;
+}
+
+// The kind of this thread's SIMD group; COUNT if it has no work.
+template <u32 KINDS, u32 COUNT>
 FN u32 kind_of(Call call) {
-  u32 kind = 0;
-  UNROLL for (u32 k = 1; k <= KINDS; ++k) {
-    kind += call.id / 32 >= call.launch->sections[k].first_group ? 1 : 0;
+  u32 kind = COUNT;
+  UNROLL for (u32 k = COUNT; k > 0; --k) {
+    if (!(KINDS >> (k - 1) & 1)) continue;
+    if (call.id / 32 < call.launch->sections[k].first_group) kind = k - 1;
   }
   return kind;
 }

@@ -101,33 +101,34 @@ FN void fill(Call call, Section section, u32 lane) {
   }
 }
 
-template <class T, int COLUMNS, bool PACKED, class NARROW>
-FN void level(Call call, u32 kind, Section section) {
-  u32 lane = call.id - 32 * section.first_group;
-  if (kind == LIFT_INNER) {
+// For 9/7, `kind` and the bits of KINDS are less by REAL.
+template <class T, u32 KINDS, int COLUMNS, bool PACKED, class NARROW>
+FN void level(Call call, u32 kind, Section section, u32 lane) {
+  if (is<KINDS>(kind, LIFT_INNER)) {
     lift_strips<T, COLUMNS, 1, Lift<1>, PACKED, NARROW>(call, section);
-  } else if (kind == LIFT_ONE) {
+  } else if (is<KINDS>(kind, LIFT_ONE)) {
     lift_strips<T, 4, 1, LiftAndStore<1>, PACKED, NARROW>(call, section);
-  } else if (kind == LIFT_THREE) {
+  } else if (is<KINDS>(kind, LIFT_THREE)) {
     lift_strips<T, 4, 3, LiftAndStore<3>, PACKED, NARROW>(call, section);
-  } else if (lane < section.lanes && kind == LIFT_THIN) {
+  } else if (is<KINDS>(kind, LIFT_THIN) && lane < section.lanes) {
     lift_thin<T>(call, section, lane);
-  } else if (lane < section.lanes) {
+  } else if (is<KINDS>(kind, POINTS) && lane < section.lanes) {
     points<T, PACKED>(call, section, lane);
   }
 }
 
-template <int COLUMNS, bool PACKED, class NARROW>
+template <int KINDS, int COLUMNS, bool PACKED, class NARROW>
 FN void wavelet(Call call) {
-  u32 kind = kind_of<LEVEL_KINDS>(call);
+  u32 kind = kind_of<KINDS, LEVEL_KINDS>(call);
   Section section = call.launch->sections[kind];
-  if (kind >= FILL) {
-    u32 lane = call.id - 32 * section.first_group;
+  u32 lane = call.id - 32 * section.first_group;
+  if (is<KINDS>(kind, FILL)) {
     if (lane < section.lanes) fill(call, section, lane);
   } else if (kind & REAL) {
-    level<float, COLUMNS, PACKED, NARROW>(call, kind - REAL, section);
+    level<float, KINDS / 2, COLUMNS, PACKED, NARROW>(
+        call, kind - REAL, section, lane);
   } else {
-    level<i32, COLUMNS, PACKED, NARROW>(call, kind, section);
+    level<i32, KINDS, COLUMNS, PACKED, NARROW>(call, kind, section, lane);
   }
 }
 
