@@ -46,9 +46,18 @@ struct PyImage {
 };
 
 struct PyBatch {
+  std::vector<Source> plain; // where the user gave no Image
   std::vector<std::shared_ptr<Image>> images;
   nb::list sources;
   bool has_images = false; // which the user holds
+
+  // One that is not kept is made, parsed and freed by one thread, in its cache.
+  std::shared_ptr<Image> image(size_t i, bool keep) {
+    if (images.at(i)) return images[i];
+    auto made = std::make_shared<Image>(plain[i], Hints{});
+    if (keep) images[i] = made;
+    return made;
+  }
 };
 
 struct PyPlan {

@@ -112,19 +112,21 @@ void make_batch(
     nb::callable convert) {
   PyBatch batch;
   std::string directory;
+  batch.plain.reserve(items.size());
   batch.images.reserve(items.size());
   for (nb::handle handle : items) {
     nb::object item = nb::borrow(handle);
     if (nb::isinstance<nb::bytes>(item) || nb::isinstance<nb::str>(item) ||
         nb::hasattr(item.type(), "__fspath__")) {
-      batch.images.push_back(
-          std::make_shared<Image>(source_of(item, directory), Hints{}));
+      batch.plain.push_back(source_of(item, directory));
+      batch.images.emplace_back();
     } else {
       if (nb::isinstance(item, image_type)) {
         batch.has_images = true;
       } else {
         item = convert(item, batch.images.size());
       }
+      batch.plain.emplace_back();
       batch.images.push_back(nb::cast<PyImage&>(item.attr("_native")).image);
     }
     batch.sources.append(item);
@@ -167,7 +169,7 @@ void bind_images(nb::module_& m) {
       .def_ro("sources", &PyBatch::sources)
       .def_ro("has_images", &PyBatch::has_images)
       .def("image", [](PyBatch& self, size_t i) {
-        return PyImage{self.images.at(i), self.sources[i]};
+        return PyImage{self.image(i, true), self.sources[i]};
       });
 }
 

@@ -61,17 +61,19 @@ PyPlan plan_batch(
     nb::object batch, Options options, ThreadPool& pool, bool strict,
     u64 max_samples, u64 piece_samples, bool keep_parses,
     const std::map<u32, std::string>& corrupt) {
-  const auto& images = nb::cast<PyBatch&>(batch).images;
-  options.strict = strict, options.keep_parses = keep_parses;
+  PyBatch& images = nb::cast<PyBatch&>(batch);
+  size_t count = images.plain.size();
+  auto image = [&](size_t i) { return images.image(i, keep_parses); };
+  options.strict = strict;
   options.max_samples = max_samples, options.piece_samples = piece_samples;
   for (auto& [index, cause] : corrupt) {
-    options.requests.resize(images.size(), Request(options.requests[0]));
+    options.requests.resize(count, Request(options.requests[0]));
     options.requests.at(index).known_error = Error{Fault::Corrupt, cause};
   }
   Plan plan;
   {
     WithoutGil release;
-    plan = make_plan(images, options, pool);
+    plan = make_plan(count, image, options, pool);
   }
   PyPlan result{std::move(plan), std::move(batch)};
   result.reusable = keep_parses;
@@ -106,8 +108,14 @@ void bind_plans(nb::module_& m) {
       .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.bytes_read; })
       .def(
           "discard",
-          [](PyPlan& p) {
-            if (!p.reusable) p.plan.pieces.clear();
+          [](PyPlan& p, ThreadPool& pool) {
+            if (p.reusable) return;
+            WithoutGil release;
+            auto& pieces = p.plan.pieces;
+            pool.run((pieces.size() + 7) / 8, [&](size_t n) {
+              for (size_t i = 8 * n; i < min(8 * n + 8, pieces.size()); ++i)
+                pieces[i] = {};
+            });
           })
       .def("errors", [](PyPlan& p) { return by_index(p.plan.errors); })
       .def("warnings", [](PyPlan& p) { return by_index(p.plan.warnings); })

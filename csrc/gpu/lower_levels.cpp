@@ -16,10 +16,11 @@ bool is_thin(const Rect& area) {
 class Lowering {
  public:
   Lowering(
-      const Piece& piece, std::span<const BandLayout> bands,
+      const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
       const Tuning& tuning, PieceCounts& at, const Tables* tables)
       : piece_(piece),
         bands_(bands),
+        coefficients_(coefficients),
         tuning_(tuning),
         at_(at),
         tables_(tables) {}
@@ -79,7 +80,7 @@ class Lowering {
   Samples band(u32 index) const {
     const Band& b = piece_.bands[index];
     return {
-        u32(at_.coefficients) + bands_[index].base, bands_[index].pitch,
+        coefficients_ + bands_[index].base, bands_[index].pitch,
         b.columns ? COEFFICIENTS : ZEROS, b.scale};
   }
 
@@ -271,6 +272,7 @@ class Lowering {
 
   const Piece& piece_;
   std::span<const BandLayout> bands_;
+  u32 coefficients_;
   const Tuning& tuning_;
   PieceCounts& at_;
   const Tables* tables_;
@@ -303,9 +305,9 @@ size_t level_job_size(u32 launch, u32 kind) {
 }
 
 void lower_levels(
-    const Piece& piece, std::span<const BandLayout> bands, const Tuning& tuning,
-    PieceCounts& at, const Tables* tables) {
-  Lowering(piece, bands, tuning, at, tables).run();
+    const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
+    const Tuning& tuning, PieceCounts& at, const Tables* tables) {
+  Lowering(piece, bands, coefficients, tuning, at, tables).run();
 }
 
 } // namespace j2k::gpu

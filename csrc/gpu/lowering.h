@@ -88,8 +88,8 @@ void write_blocks(
 
 // Advances `at`, and writes the jobs unless `tables` is null.
 void lower_levels(
-    const Piece& piece, std::span<const BandLayout> bands, const Tuning& tuning,
-    PieceCounts& at, const Tables* tables);
+    const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
+    const Tuning& tuning, PieceCounts& at, const Tables* tables);
 
 size_t block_job_size(u32 kind);
 size_t level_job_size(u32 launch, u32 kind);

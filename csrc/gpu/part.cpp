@@ -43,44 +43,63 @@ Part::Part(const Plan& plan, const Device& device, const Tuning& tuning)
 
 std::vector<std::unique_ptr<Part>> Part::split(
     const Plan& plan, const Device& device, ThreadPool& pool) {
+  auto samples = [](const Piece& piece) {
+    return u64(
+        piece.elements[size_t(piece.resize ? Buffer::Canvas : Buffer::Output)]);
+  };
   Tuning tuning{device.columns, false, 0};
   for (const Piece& piece : plan.pieces) {
     tuning.resized |= piece.resize.has_value();
-    tuning.samples += u64(
-        piece.elements[size_t(piece.resize ? Buffer::Canvas : Buffer::Output)]);
+    tuning.samples += samples(piece);
   }
   tuning.samples = min(tuning.samples, device.part_bytes / 8);
 
-  std::vector<Entry> entries(plan.pieces.size());
-  pool.run(entries.size(), [&](size_t i) {
-    Entry& entry = entries[i];
-    const Piece& piece = *(entry.piece = &plan.pieces[i]);
-    entry.counts.coefficients = lay_out_bands(piece, entry.bands);
-    entry.blocks = count_blocks(piece);
-    lower_levels(piece, entry.bands, tuning, entry.counts, nullptr);
+  std::vector<size_t> starts;
+  u64 share = tuning.samples / max(2 * pool.size(), 16u), taken = share;
+  for (size_t i = 0; i < plan.pieces.size();
+       taken += samples(plan.pieces[i++])) {
+    if (taken >= share) starts.push_back(i), taken = 0;
+  }
+  std::vector<Bundle> bundles(starts.size());
+  starts.push_back(plan.pieces.size());
+  pool.run(bundles.size(), [&](size_t b) {
+    Bundle bundle;
+    bundle.entries.reserve(starts[b + 1] - starts[b]);
+    for (size_t i = starts[b]; i < starts[b + 1]; ++i) {
+      const Piece& piece = plan.pieces[i];
+      Entry entry{&piece, {}, count_blocks(piece), 0};
+      entry.coefficients =
+          take(bundle.counts.coefficients, lay_out_bands(piece, entry.bands));
+      lower_levels(piece, entry.bands, 0, tuning, bundle.counts, nullptr);
+      bundle.entries.push_back(std::move(entry));
+    }
+    bundles[b] = std::move(bundle);
   });
 
   std::vector<std::unique_ptr<Part>> parts;
-  for (Entry& entry : entries) {
-    // So a part passes its budget by less than a piece.
+  for (Bundle& bundle : bundles) {
+    // So a part passes its budget by less than a bundle.
     if (parts.empty() || parts.back()->device_bytes() >= device.part_bytes ||
         parts.back()->blocks_.coded * 16 >= device.part_coded_bytes) {
       parts.emplace_back(new Part(plan, device, tuning));
-      parts.back()->entries_.reserve(parts.size() == 1 ? entries.size() : 0);
     }
-    parts.back()->add(std::move(entry));
+    parts.back()->add(std::move(bundle));
   }
   for (auto& part : parts) part->lay_out();
   return parts;
 }
 
-void Part::add(Entry entry) {
-  for (u32 s = 0; s < entry.blocks.slices.size(); ++s) {
-    tasks_.push_back({u32(entries_.size()), s, entry.piece->image, blocks_});
-    blocks_ += entry.blocks.slices[s].counts;
+void Part::add(Bundle bundle) {
+  for (u32 e = 0; e < bundle.entries.size(); ++e) {
+    const Entry& entry = bundle.entries[e];
+    for (u32 s = 0; s < entry.blocks.slices.size(); ++s) {
+      tasks_.push_back(
+          {u32(bundles_.size()), e, s, entry.piece->image, blocks_});
+      blocks_ += entry.blocks.slices[s].counts;
+    }
+    narrow_ &= entry.blocks.narrow;
   }
-  narrow_ &= entry.blocks.narrow;
-  PieceCounts& own = entry.counts;
+  PieceCounts& own = bundle.counts;
   while (total_.launches.size() < own.launches.size()) {
     total_.launches.emplace_back().elements = kMargin;
   }
@@ -89,7 +108,7 @@ void Part::add(Entry entry) {
   }
   own.coefficients = take(total_.coefficients, own.coefficients);
   own.extras = take(total_.extras, own.extras);
-  entries_.push_back(std::move(entry));
+  bundles_.push_back(std::move(bundle));
 }
 
 u64 Part::device_bytes() const {
@@ -135,8 +154,8 @@ void Part::lay_out() {
 
 std::vector<Run> Part::runs() const {
   std::vector<Run> runs;
-  for (const Entry& entry : entries_) {
-    const Piece& piece = *entry.piece;
+  const Piece* last = bundles_.back().entries.back().piece;
+  for (const Piece& piece : std::span(bundles_[0].entries[0].piece, last + 1)) {
     u32 height = plan_.groups[piece.group].height;
     if (piece.rows == height && !runs.empty() &&
         runs.back().group == piece.group && runs.back().rows == height) {
@@ -151,13 +170,14 @@ std::vector<Run> Part::runs() const {
 std::vector<Step> Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
   tables_.quads = buffer;
   std::memset(buffer + quads_, 0, 128 + status_bytes());
-  done_ = std::vector<std::atomic<bool>>(tasks_.size() + 1);
-  job_ = pool.start(tasks_.size(), [this](size_t i) { run_task(i); });
+  size_t count = tasks_.size() + bundles_.size();
+  done_ = std::vector<std::atomic<bool>>(count + 1);
+  job_ = pool.start(count, [this](size_t i) { run_task(i); });
   add_block_steps();
   add_level_steps();
-  publish(tasks_.size());
+  publish(count);
   // The kernels may only wait for threads that never wait for them.
-  if (!overlap || pool.size() == 1 || tasks_.size() == 1) {
+  if (!overlap || pool.size() == 1) {
     pool.wait(std::exchange(job_, nullptr), false);
   }
   return steps_;
@@ -165,18 +185,28 @@ std::vector<Step> Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
 
 void Part::finish(ThreadPool& pool) {
   if (job_) pool.wait(std::exchange(job_, nullptr), false);
-  entries_.clear();
+  auto free = [this](size_t i) { bundles_[i] = {}; };
+  pool.wait(pool.start(bundles_.size(), free), false);
 }
 
 // It allocates nothing, so it cannot fail.
 void Part::run_task(size_t index) {
-  const Task& task = tasks_[index];
-  Entry& entry = entries_[task.entry];
-  write_blocks(
-      *entry.piece, entry.bands, u32(entry.counts.coefficients),
-      entry.blocks.slices[task.slice], task.at, tables_);
-  if (task.slice == 0) {
-    lower_levels(*entry.piece, entry.bands, tuning_, entry.counts, &tables_);
+  if (index < tasks_.size()) {
+    const Task& task = tasks_[index];
+    const Bundle& bundle = bundles_[task.bundle];
+    const Entry& entry = bundle.entries[task.entry];
+    write_blocks(
+        *entry.piece, entry.bands,
+        u32(bundle.counts.coefficients + entry.coefficients),
+        entry.blocks.slices[task.slice], task.at, tables_);
+  } else {
+    Bundle& bundle = bundles_[index - tasks_.size()];
+    for (const Entry& entry : bundle.entries) {
+      lower_levels(
+          *entry.piece, entry.bands,
+          u32(bundle.counts.coefficients + entry.coefficients), tuning_,
+          bundle.counts, &tables_);
+    }
   }
   publish(index);
 }
@@ -215,9 +245,11 @@ void Part::add_block_steps() {
   if (blocks_.jobs[ASSEMBLE]) {
     std::vector<u32> keys;
     keys.reserve(blocks_.jobs[ASSEMBLE]);
-    for (const Entry& entry : entries_) {
-      const auto& own = entry.blocks.classic_keys;
-      keys.insert(keys.end(), own.begin(), own.end());
+    for (const Bundle& bundle : bundles_) {
+      for (const Entry& entry : bundle.entries) {
+        const auto& own = entry.blocks.classic_keys;
+        keys.insert(keys.end(), own.begin(), own.end());
+      }
     }
     auto [count, scratch] = group_classic(
         keys, device_.schedulers, blocks_.scratch, &tables_.at<u32>(order_, 0),

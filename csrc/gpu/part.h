@@ -56,15 +56,21 @@ class Part {
     const Piece* piece;
     std::vector<BandLayout> bands;
     BlockSummary blocks;
+    u64 coefficients; // where they start in the bundle's
+  };
+  // Consecutive pieces that one thread counts, so that few sums are left.
+  struct Bundle {
+    std::vector<Entry> entries;
     PieceCounts counts; // its own, until it joins a part; then where it starts
   };
+  // A slice to copy. A task for each bundle's levels follows these.
   struct Task {
-    u32 entry, slice, image;
+    u32 bundle, entry, slice, image;
     BlockCounts at;
   };
 
   Part(const Plan& plan, const Device& device, const Tuning& tuning);
-  void add(Entry entry);
+  void add(Bundle bundle);
   u64 device_bytes() const;
   void lay_out();
   void run_task(size_t index);
@@ -76,7 +82,7 @@ class Part {
   const Plan& plan_;
   const Device device_;
   const Tuning tuning_;
-  std::vector<Entry> entries_;
+  std::vector<Bundle> bundles_;
   std::vector<Task> tasks_;
   PieceCounts total_;
   BlockCounts blocks_;

@@ -349,8 +349,6 @@ ImagePlan plan_image(
     out.error = std::move(error);
   }
   out.parsed = draft.parsed, out.bytes_read = draft.bytes_read;
-  // Here and now, the memory goes back to the thread that needs it next.
-  if (!options.keep_parses) image.forget();
   return out;
 }
 

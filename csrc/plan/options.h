@@ -39,7 +39,6 @@ struct Options {
   bool strict = true;
   u64 max_samples = u64(1) << 30;
   u64 piece_samples = ~u64(0);
-  bool keep_parses = true;
 
   const Request& request(size_t image) const {
     return requests[requests.size() == 1 ? 0 : image];

@@ -125,15 +125,22 @@ std::vector<Piece> filled(const Group& group, u64 piece_samples) {
 Plan make_plan(
     std::span<const std::shared_ptr<Image>> images, const Options& options,
     ThreadPool& pool) {
-  std::vector<ImagePlan> planned(images.size());
-  pool.run(images.size(), [&](size_t i) {
-    planned[i] = plan_image(*images[i], options.request(i), options);
+  auto image = [&](size_t i) { return images[i]; };
+  return make_plan(images.size(), image, options, pool);
+}
+
+Plan make_plan(
+    size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
+    const Options& options, ThreadPool& pool) {
+  std::vector<ImagePlan> planned(count);
+  pool.run(count, [&](size_t i) {
+    planned[i] = plan_image(*image(i), options.request(i), options);
   });
 
   Plan plan;
   plan.format = choose_format(planned, options);
   plan.groups = make_groups(planned, options);
-  plan.pieces.reserve(images.size());
+  plan.pieces.reserve(count);
   for (u32 g = 0; g < plan.groups.size(); ++g) {
     const Group& group = plan.groups[g];
     for (u32 slot = 0; slot < group.images.size(); ++slot) {
@@ -146,8 +153,8 @@ Plan make_plan(
       }
     }
   }
-  plan.errors.reserve(images.size());
-  plan.warnings.reserve(images.size());
+  plan.errors.reserve(count);
+  plan.warnings.reserve(count);
   for (ImagePlan& image : planned) {
     plan.errors.push_back(std::move(image.error));
     plan.warnings.push_back(std::move(image.warning));

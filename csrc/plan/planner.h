@@ -11,4 +11,9 @@ Plan make_plan(
     std::span<const std::shared_ptr<Image>> images, const Options& options,
     ThreadPool& pool);
 
+// The same, with each image asked for by the thread that plans it.
+Plan make_plan(
+    size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
+    const Options& options, ThreadPool& pool);
+
 } // namespace j2k

@@ -79,7 +79,7 @@ class Plan:
     type: int
     parses: int
     bytes_read: int
-    def discard(self) -> None:
+    def discard(self, pool: ThreadPool, /) -> None:
         """Frees the tables of a plan that no one can run again."""
     def errors(self) -> dict[int, tuple[int, str]]: ...
     def warnings(self) -> dict[int, tuple[int, str]]: ...

@@ -143,12 +143,13 @@ class Decoder:
             raise TypeError(
                 f"[decode_components] Expected one source, got {type(source).__name__}."
             )
-        options = {"reduce": reduce, "layers": layers, "stream": stream}
+        options: dict[str, Any] = {"reduce": reduce, "layers": layers, "stream": stream}
         mosaic = isinstance(source, Image) and source._native.is_mosaic
         if mosaic:
             options |= {"color": "raw", "layout": "NCHW"}
         prepared = self._prepare([source], options, components=not mosaic)
-        whole, start, planes = self._array(prepared)[0], 0, []
+        whole, start = self._array(prepared)[0], 0
+        planes: list[mx.array] = []
         for height, width, kind, dy, dx in prepared._batch.image(0).components(
             int(reduce or 0)
         ):

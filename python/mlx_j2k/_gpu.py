@@ -34,7 +34,7 @@ BUDGETS = {"cuda": Budget(2**26, 2**32, 2**29), "metal": Budget(2**24, 2**30, 2*
 
 
 class _Limits(NamedTuple):
-    index: int
+    device: int
     memory: int
     schedulers: int
     architecture: str
@@ -146,7 +146,7 @@ class Gpu:
                 flights[-2].land()
             flights.append(self._stage(part, assembly))
         arrays = assembly.join()
-        plan.discard()  # while the GPU works
+        plan.discard(resources.pool)  # while the GPU works
         hits = self._launches - self._misses
         resources.count(
             launches=self._launches, kernel_hits=hits, kernel_misses=self._misses
@@ -188,7 +188,7 @@ class Gpu:
         resources, size = self._resources, part.status_offset + part.status_bytes
         pinned = tables = None
         if self._backend == "cuda":
-            allocate = partial(_cuda_driver.pinned, self._limits.index)
+            allocate = partial(_cuda_driver.pinned, self._limits.device)
             pinned = resources.take("pinned", size, allocate)
         else:
             tables = _shared_words(size // 4 + 1)
@@ -235,7 +235,7 @@ class Gpu:
 
     def _launch(self, spec: Spec, launch: Launch) -> list[mx.array]:
         kernels = self._resources.kernels
-        key = (spec.name, _select(spec, self._template), self._limits.index)
+        key = (spec.name, _select(spec, self._template), self._limits.device)
         kernel: _kernels.Kernel | None = kernels.get(key)
         if kernel is None:
             if self._backend == "cuda":

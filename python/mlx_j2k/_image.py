@@ -39,7 +39,7 @@ class _Recipe(NamedTuple):
         if self.grid is None or self.extents is None:
             return _core.Image(self.source, self.extents, hints)
         starts, shape, tile_shape, like = self.grid
-        native = like and like._native
+        native = like._native if like else None
         return _core.Image.mosaic(
             self.source, self.extents, starts, shape, tile_shape, hints, native
         )

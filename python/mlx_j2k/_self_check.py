@@ -4,6 +4,7 @@ import base64
 import platform
 import threading
 import warnings
+from importlib.metadata import version
 from typing import Any
 
 import mlx.core as mx
@@ -99,7 +100,7 @@ def works(backend: str, stream: Stream, insist: bool) -> bool:
     name = mx.device_info(_devices.device_of(stream))["device_name"]
     message = (
         f"[decode] The {backend} back end failed its check on {name} "
-        f"({platform.platform()}, MLX {mx.__version__}): {fault}. Please report "
+        f"({platform.platform()}, MLX {version('mlx')}): {fault}. Please report "
         "this, with the output of `mlx-j2k doctor`."
     )
     if insist:

@@ -77,10 +77,11 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     auto levels = cpu::simd_levels();
     const std::string& level = levels[caller % levels.size()];
     Options options;
-    options.keep_parses = caller > 0;
     options.requests.emplace_back().region = {3 * caller, 2 * caller, 20, 20};
     options.requests[0].layers = 1 + caller;
     Plan plan = make_plan(shared, options, pool);
+    if (!caller)
+      for (auto& image : shared) image->forget();
     describe(*shared[caller % shared.size()]);
     cache.touch(shared, caller << 14);
     auto arrays = run_plan(plan, pool, level, 0, &memory);

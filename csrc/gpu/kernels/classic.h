@@ -202,11 +202,6 @@ FN void decode_block(
   for (u32 i = 0; i < 4 * b.quads * (stripes + 2); i++) {
     b.state[i * b.lanes] = Quad{0, 0, 0, 0};
   }
-  SHARED LaneWords* contexts = l.contexts;
-  if (style & BYPASS) {
-    l.contexts = contexts + CONTEXTS;
-    reset_contexts(l, true);
-  }
   DEVICE const Quad* coded = call.tables + job.coded;
   DEVICE const u32* sizes = (DEVICE const u32*)coded;
   bool several = style & (BYPASS | TERMINATE);
@@ -214,30 +209,28 @@ FN void decode_block(
 
   for (u32 step = 0; step < steps; step++) {
     u32 i = step - delay, kind = step % 3;
-    if (step < delay || (i >= passes && kind != CLEANUP)) continue;
-    bool raw = is_raw(style, i);
-    u32 segment = segment_of(style, i);
-    l.contexts = contexts;
-    if (!i || (style & RESET)) reset_contexts(l, false);
-    if (!i || (i < passes && segment != segment_of(style, i - 1))) {
+    bool started = step >= delay, wanted = started && i < passes;
+    bool raw = wanted && is_raw(style, i);
+    // Every lane starts at step 0, since lanes that unstuff apart take turns.
+    u32 segment = wanted ? segment_of(style, i) : 0;
+    if (!step || (style & RESET)) reset_contexts(l);
+    if (!step || (segment && segment != segment_of(style, i - 1))) {
       u32 bytes = several ? sizes[segment] : job.bytes;
       start_segment(l, coded, bytes, raw, (DEVICE Quad*)call.out + job.stream);
       coded += bytes / 16 + 1;
     }
+    if (!wanted && !(started && kind == CLEANUP)) continue;
     DEVICE Quad* plane = b.signs + (i / 3 + 1) * b.quads * stripes;
+    if (raw) enter_raw(l);
     if (kind == PROPAGATE) {
-      l.contexts += raw ? u32(CONTEXTS) : 0;
-      l.flip = l.chip->flip + (raw ? 512 : 0);
       pass<PROPAGATE, TURNS>(l, b, true, plane, false);
     } else if (kind == REFINE) {
-      u32 alone = l.alone, beside = l.beside, old = l.old;
-      if (raw) l.alone = l.beside = l.old = context(RAW_STATE, 1);
       pass<REFINE, TURNS>(l, b, true, plane, false);
-      if (raw) l.alone = alone, l.beside = beside, l.old = old;
     } else {
-      pass<CLEANUP, TURNS>(l, b, i < passes, plane, step + 1 == steps);
+      pass<CLEANUP, TURNS>(l, b, wanted, plane, step + 1 == steps);
       if (style & SEGMENTATION) skip_segmentation_symbols(l);
     }
+    if (raw) leave_raw(l);
   }
 }
 
@@ -261,8 +254,11 @@ FN void classic(Call call, SHARED ClassicShared& chip) {
   if (lane >= group.count) return;
 
   Lane l;
-  l.chip = &chip;
-  l.zero = chip.zero + 512 * job.orientation;
+  // `stage` is 0. Not knowing that, the compiler keeps these addresses in
+  // registers rather than work them out again in every turn.
+  l.chip = &chip + launch->stage;
+  l.zero = l.chip->zero + 512 * job.orientation;
+  l.flip = l.chip->flip;
   l.cells = (SHARED LaneQuads*)(chip.cells[0] + lane);
   l.window = (SHARED LaneWords*)(chip.window[0] + lane);
   l.contexts = (SHARED LaneWords*)(chip.contexts[0] + lane);

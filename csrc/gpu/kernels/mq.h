@@ -15,10 +15,10 @@ enum : u32 {
 // Contexts 0 to 8 are zero coding, and the five for signs follow from SIGN.
 // Deciding with an idle one (Qe = 0) yields 0 and changes nothing.
 enum : u32 { RUN = 9, IDLE = 10, SIGN = 11 };
-enum : u32 { UNIFORM = 5, SIGN_IDLE = 6, CONTEXTS = SIGN + 7 };
+enum : u32 { UNIFORM = SIGN + 5, CONTEXTS };
 
 // With Qe = 1/2 in a state that never changes, a decision is just the next bit.
-// So bypassed passes need no loops of their own, only a bank of these.
+// So bypassed passes need no loops of their own, only contexts like this.
 enum : u32 { RAW_STATE = 47 };
 
 struct alignas(8) Successors {
@@ -30,7 +30,8 @@ using LaneQuads = Quad[LANES];
 // 21 KB. The lane is the last index, so lanes never share a bank.
 struct ClassicShared {
   LaneQuads cells[19];
-  LaneWords window[4 * WINDOW], contexts[2 * CONTEXTS];
+  LaneWords window[4 * WINDOW],
+      contexts[2 * CONTEXTS + 3];             // and those set aside
   Successors next[128];                       // by MPS and state
   u8 zero[4 * 512], sign[512], flip[2 * 512]; // raw signs are never flipped
 };
@@ -76,7 +77,7 @@ FN void fill_tables(SHARED ClassicShared& chip, u32 lane) {
     chip.zero[512 * 3 + i] = u8(d >= 3 ? 8 : diagonal);
     int hs = signum(i) + signum(i >> 2), vs = signum(i >> 5) + signum(i >> 7);
     int k = 3 * max(min(hs, 1), -1) + max(min(vs, 1), -1);
-    chip.sign[i] = u8(k < 0 ? -k : k);
+    chip.sign[i] = u8(SIGN + u32(k < 0 ? -k : k));
     chip.flip[i] = k < 0;
     chip.flip[512 + i] = 0;
   }
@@ -135,15 +136,32 @@ struct Lane {
   SHARED LaneWords* contexts;
 };
 
-FN void reset_contexts(THREAD Lane& l, bool raw) {
-  u32 usual = raw ? context(RAW_STATE, 1) : context(0, 0);
-  for (u32 i = 0; i < CONTEXTS; i++) l.contexts[i][0] = usual;
-  l.contexts[IDLE][0] = l.contexts[SIGN + SIGN_IDLE][0] = 0;
-  if (raw) return;
+FN void set_contexts(THREAD Lane& l, u32 cx) {
+  ROLLED for (u32 i = 0; i < CONTEXTS; i++) l.contexts[i][0] = cx;
+  l.contexts[IDLE][0] = 0;
+  l.alone = l.beside = l.old = cx;
+}
+
+FN void reset_contexts(THREAD Lane& l) {
+  set_contexts(l, context(0, 0));
   l.contexts[0][0] = context(4, 0);
   l.contexts[RUN][0] = context(3, 0);
-  l.contexts[SIGN + UNIFORM][0] = context(46, 0);
-  l.alone = l.beside = l.old = usual;
+  l.contexts[UNIFORM][0] = context(46, 0);
+}
+
+// A bypassed pass leaves the contexts as it found them.
+FN void enter_raw(THREAD Lane& l) {
+  SHARED LaneWords* saved = l.contexts + CONTEXTS;
+  saved[0][0] = l.alone, saved[1][0] = l.beside, saved[2][0] = l.old;
+  ROLLED for (u32 i = 0; i < CONTEXTS; i++) saved[3 + i][0] = l.contexts[i][0];
+  set_contexts(l, context(RAW_STATE, 1));
+  l.flip += 512;
+}
+FN void leave_raw(THREAD Lane& l) {
+  SHARED LaneWords* saved = l.contexts + CONTEXTS;
+  l.alone = saved[0][0], l.beside = saved[1][0], l.old = saved[2][0];
+  ROLLED for (u32 i = 0; i < CONTEXTS; i++) l.contexts[i][0] = saved[3 + i][0];
+  l.flip -= 512;
 }
 
 FN void start_segment(

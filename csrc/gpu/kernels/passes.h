@@ -79,7 +79,7 @@ FN void propagate(THREAD Lane& l, u32 left_sig, u32 left_neg) {
         home = l.contexts[b ? z : u32(IDLE)];
         cx = *home;
 
-        SHARED u32* sign = (l.contexts + SIGN)[one ? k : u32(SIGN_IDLE)];
+        SHARED u32* sign = l.contexts[one ? k : u32(IDLE)];
         neg.lo += decide(l, *sign, sign) != flip ? hit << 7 : 0;
         at[0][0] = Quad{done, neg.lo, seen, 0};
         neg = advance(neg, next.b, move);
@@ -100,7 +100,10 @@ FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
   Patch sig = enter(first.a, left_sig), neg = enter(first.b, left_neg);
   u32 all = first.c, runs = first.d, b = lowest(all), phase = 0;
   u32 near = around(sig, b), place = 31 - clz32(b);
-  bool run = runs & b, flip = false;
+  bool run = runs & b;
+  // What a 1 leads to, what to step over, and the sign's flip. As booleans,
+  // they would be packed and unpacked in every turn.
+  u32 found = run ? 3 : 1, later = run ? ~15u : ~1u, flip = 0;
   u32 index = b ? l.zero[zero_index(near)] : u32(IDLE);
   SHARED u32* home = l.contexts[run ? u32(RUN) : index];
   u32 cx = *home;
@@ -113,7 +116,7 @@ FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
         u32 k = l.chip->sign[s], hit = phase == 1 ? b << 7 : 0;
         sig.lo += hit;
 
-        u32 todo = all & b * (run ? ~15u : ~1u);
+        u32 todo = all & b * later;
         bool empty = !todo;
         todo = empty ? next.c : todo;
         Patch sig2 = advance(sig, next.a, empty);
@@ -123,18 +126,18 @@ FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
         bool run2 = (runs2 & b2) && !(near2 & 63);
 
         bool one = decide(l, cx, home);
-        neg.lo += one != flip ? hit : 0;
+        neg.lo += (one ? flip ^ 1 : flip) * hit;
         flip = l.chip->flip[s];
         at[0][0].a = sig.lo;
         at[0][0].b = neg.lo;
         // `near` stays right: in a run it is empty on every row.
         b = phase > 1 && one ? b << (phase - 1) : b;
-        phase = phase ? phase - 1 : one ? (run ? 3 : 1) : 0;
+        phase = phase ? phase - 1 : one ? found : 0;
 
         bool go = !phase, move = go && empty;
         u32 zero = run2 ? u32(RUN) : b2 ? z : u32(IDLE);
         u32 sign = phase > 1 ? u32(UNIFORM) : k;
-        home = go ? l.contexts[zero] : (l.contexts + SIGN)[sign];
+        home = l.contexts[go ? zero : sign];
         cx = *home;
         sig = Patch{go ? sig2.lo : sig.lo, go ? sig2.hi : sig.hi};
         neg = advance(neg, next.b, move);
@@ -143,7 +146,8 @@ FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
         b = go ? b2 : b;
         near = go ? near2 : near;
         place = go ? 31 - clz32(b2) : place;
-        run = go && run2;
+        found = run2 ? 3 : 1;
+        later = go && run2 ? ~15u : ~1u;
         at += move;
         next = at[1][0];
       }
