@@ -16,3 +16,13 @@ target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 
 add_executable(races races.cpp)
 target_link_libraries(races PRIVATE j2k)
+
+# Code that this processor cannot run need only link, which is much quicker.
+if(TARGET j2k_avx512)
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs(
+    "int main() { return !__builtin_cpu_supports(\"avx512bw\"); }" HAS_AVX512)
+  if(NOT HAS_AVX512)
+    target_compile_options(j2k_avx512 PRIVATE -fno-sanitize=all -O0 -g0)
+  endif()
+endif()

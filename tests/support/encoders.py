@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import PIL.Image
 
-from .samples import Sample, narrowest, picture
+from .samples import Sample, narrowest, pick, picture
 from .writer.spec import ORDERS, Component, Rect
 
 HAS_OPENJPEG_TOOLS = all(map(shutil.which, ["opj_compress", "opj_decompress"]))
@@ -22,10 +22,6 @@ def pixels(rng, shape, depth=8, signed=False):
     limits = Component(depth, signed).range
     planes = [picture(rng, shape[:2], *limits) for _ in range(shape[2])]
     return np.dstack(planes).astype(narrowest([limits]))
-
-
-def _pick(rng, *choices):
-    return choices[rng.integers(len(choices))]
 
 
 def openjpeg_decode(data):
@@ -55,17 +51,17 @@ def ht(image, lossless=True, **settings):
 @cache
 def openjpeg(seed):
     rng = np.random.default_rng([1, seed])
-    lossless = _pick(rng, True, False)
-    depth = _pick(rng, 1, 5, 8, 11, 16, 19, 23) if lossless else _pick(rng, 8, 12)
-    shape = (*rng.integers(5, 200, size=2), _pick(rng, 1, 2, 3, 3, 4))
-    image = pixels(rng, shape, depth, depth > 1 and _pick(rng, False, True))
+    lossless = pick(rng, True, False)
+    depth = pick(rng, 1, 5, 8, 11, 16, 19, 23) if lossless else pick(rng, 8, 12)
+    shape = (*rng.integers(5, 200, size=2), pick(rng, 1, 2, 3, 3, 4))
+    image = pixels(rng, shape, depth, depth > 1 and pick(rng, False, True))
     data = classic(
         image,
         lossless,
         bitspersample=depth,
-        codecformat=_pick(rng, "j2k", "jp2"),
+        codecformat=pick(rng, "j2k", "jp2"),
         resolutions=int(rng.integers(1, 7)),
-        mct=_pick(rng, True, False),
+        mct=pick(rng, True, False),
     )
     return _sample(f"openjpeg_{seed}", data, image, lossless)
 
@@ -73,17 +69,17 @@ def openjpeg(seed):
 @cache
 def openjph(seed):
     rng = np.random.default_rng([2, seed])
-    lossless = _pick(rng, True, False)
-    shape = (*rng.integers(5, 300, size=2), _pick(rng, 1, 3, 3, 4))
-    depth = _pick(rng, 8, 16) if lossless else 8
-    image = pixels(rng, shape, depth, _pick(rng, False, True))
+    lossless = pick(rng, True, False)
+    shape = (*rng.integers(5, 300, size=2), pick(rng, 1, 3, 3, 4))
+    depth = pick(rng, 8, 16) if lossless else 8
+    image = pixels(rng, shape, depth, pick(rng, False, True))
     data = ht(
         image,
         lossless,
         resolutions=int(rng.integers(1, 7)),
-        tile=_pick(rng, None, (64, 128), (53, 97)),
-        tlm=_pick(rng, False, True),
-        tilepart=_pick(rng, None, 1, 2, 3),
+        tile=pick(rng, None, (64, 128), (53, 97)),
+        tlm=pick(rng, False, True),
+        tilepart=pick(rng, None, 1, 2, 3),
     )
     return _sample(f"openjph_{seed}", data, image, lossless)
 
@@ -91,22 +87,22 @@ def openjph(seed):
 @cache
 def pillow(seed):
     rng = np.random.default_rng([3, seed])
-    lossless, channels = _pick(rng, True, False), _pick(rng, 1, 3, 4)
+    lossless, channels = pick(rng, True, False), pick(rng, 1, 3, 4)
     image = pixels(rng, (*rng.integers(40, 200, size=2), channels))
     file = io.BytesIO()
     PIL.Image.fromarray(image.squeeze()).save(
         file,
         "JPEG2000",
-        no_jp2=_pick(rng, False, True),
+        no_jp2=pick(rng, False, True),
         irreversible=not lossless,
         mct=int(channels == 3),
-        tile_size=_pick(rng, None, (64, 64), (96, 48)),
-        num_resolutions=_pick(rng, 1, 3, 4),
-        quality_layers=_pick(rng, [0], [40, 10, 0]),
-        codeblock_size=_pick(rng, (4, 4), (64, 64), (32, 8), (1024, 4), (4, 1024)),
-        precinct_size=_pick(rng, None, (64, 64), (32, 128)),
+        tile_size=pick(rng, None, (64, 64), (96, 48)),
+        num_resolutions=pick(rng, 1, 3, 4),
+        quality_layers=pick(rng, [0], [40, 10, 0]),
+        codeblock_size=pick(rng, (4, 4), (64, 64), (32, 8), (1024, 4), (4, 1024)),
+        precinct_size=pick(rng, None, (64, 64), (32, 128)),
         progression=ORDERS[seed % 5],
-        plt=_pick(rng, False, True),
+        plt=pick(rng, False, True),
     )
     return _sample(f"pillow_{seed}", file.getvalue(), image, lossless)
 
@@ -130,11 +126,11 @@ def _run(tool, source, data, target, arguments):
 def opj_compress(seed):
     """A codestream with two levels and three layers, and its planes if lossless."""
     rng = np.random.default_rng([4, seed])
-    lossless, count = _pick(rng, True, False), _pick(rng, 1, 2, 3)
-    component = Component(_pick(rng, 8, 12), _pick(rng, False, True))
+    lossless, count = pick(rng, True, False), pick(rng, 1, 2, 3)
+    component = Component(pick(rng, 8, 12), pick(rng, False, True))
     w, h = (2 * rng.integers(20, 70, size=2)).tolist()
     # opj_decompress would convert three sub-sampled components to RGB.
-    step = (1, 1) if count == 3 else _pick(rng, (1, 1), (2, 1), (2, 2))
+    step = (1, 1) if count == 3 else pick(rng, (1, 1), (2, 1), (2, 2))
     steps = [(1, 1), *[step] * (count - 1)]
     subsampled = steps[-1] != (1, 1)
     shapes = [Rect(0, 0, w, h).sampled(*step).shape for step in steps]
@@ -144,7 +140,7 @@ def opj_compress(seed):
     layout = f"{w},{h},{count},{component.depth},{'us'[component.signed]}@"
     arguments = ["-F", layout + ":".join(f"{x}x{y}" for x, y in steps)]
     arguments += ["-n", 3, "-r", "30,8,1", "-p", ORDERS[seed % 5], "-M", seed * 7 % 64]
-    arguments += ["-b", _pick(rng, "16,4", "64,64", "16,32", "1024,4", "8,512")]
+    arguments += ["-b", pick(rng, "16,4", "64,64", "16,32", "1024,4", "8,512")]
     arguments += ["-mct", int(count == 3), *["-I"] * (not lossless)]
     optional = [["-c", "[32,16]"], ["-t", "48,56"], ["-SOP"], ["-EPH"], ["-PLT"]]
     optional += [["-TLM"], *([] if subsampled else [["-TP", "R"], ["-d", "5,3"]])]

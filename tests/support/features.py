@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from . import encoders
-from .samples import Written
+from .samples import Written, pick
 from .writer.boxes import GREY, SYCC, Boxes
 from .writer.spec import (
     BYPASS,
@@ -266,32 +266,29 @@ def named():
 
 
 def _random_tile(rng, count, mct):
-    def pick(*choices):
-        return choices[rng.integers(len(choices))]
-
     def coding():
-        levels = pick(0, 1, 2, 2, 3, 5)
+        levels = pick(rng, 0, 1, 2, 2, 3, 5)
         sizes = [
             tuple(rng.integers(r > 0, 6, size=2).tolist()) for r in range(levels + 1)
         ]
         return Coding(
             levels,
-            block=pick((4, 4), (8, 4), (4, 32), (16, 16), (64, 64)),
-            style=pick(0, int(rng.integers(64)), HT, HT | CAUSAL, MIXED),
-            reversible=pick(True, False),
-            precincts=pick((), tuple(sizes)),
-            derived=pick(False, True),
-            guard=pick(2, 3),
-            roi=pick(0, 0, 0, 5),
+            block=pick(rng, (4, 4), (8, 4), (4, 32), (16, 16), (64, 64)),
+            style=pick(rng, 0, int(rng.integers(64)), HT, HT | CAUSAL, MIXED),
+            reversible=pick(rng, True, False),
+            precincts=pick(rng, (), tuple(sizes)),
+            derived=pick(rng, False, True),
+            guard=pick(rng, 2, 3),
+            roi=pick(rng, 0, 0, 0, 5),
         )
 
-    codings = [coding() for _ in range(pick(1, count))]
+    codings = [coding() for _ in range(pick(rng, 1, count))]
     if mct:
         codings[:3] = [
             replace(c, reversible=codings[0].reversible) for c in codings[:3]
         ]
-    flags = [pick(False, True) for _ in range(2)]
-    return Tile(tuple(codings), pick(*ORDERS), pick(1, 2, 4), mct, *flags)
+    flags = [pick(rng, False, True) for _ in range(2)]
+    return Tile(tuple(codings), pick(rng, *ORDERS), pick(rng, 1, 2, 4), mct, *flags)
 
 
 @cache

@@ -12,6 +12,10 @@ from .writer.spec import ceil_div
 from .writer.transforms import to_rgb
 
 
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
 def picture(rng, shape, low=0, high=255):
     """A wave with noise in some places, clipped so as to reach both limits."""
     y, x = np.indices(shape)
