@@ -19,6 +19,7 @@ _ASAN = (
     "-fno-sanitize=shift-base,function,vptr",
     "-fno-sanitize-recover=all",
     "-fsanitize-address-use-after-return=never",
+    "-fsanitize-address-outline-instrumentation",
     "-ftrivial-auto-var-init=pattern",
 )
 FLAGS = {"plain": ("-O2",), "asan": _ASAN, "tsan": ("-O1", "-fsanitize=thread")}
@@ -52,6 +53,7 @@ _SHARED_REFERENCE = (
 def _host_source(kernel):
     """The kernel as C++, with shared threadgroup variables and an entry point."""
     text = clang("-E", "-w", "-x", "c++", saved(kernel.source, "metal"))
+    text = re.sub("#pragma clang loop.*", "", text)  # Unrolling is slow to compile.
     header, _, function = text.partition("[[kernel]]")
     function = function.partition("\ntemplate [[host_name")[0]
     function = _THREADGROUP_VARIABLE.sub(_SHARED_REFERENCE, function)
