@@ -29,7 +29,7 @@ def variants():
     """A few templates that between them instantiate each kernel in every way."""
 
     def instances(template):
-        return {(s.name, *(template[p] for p in s.parameters)) for s in SPECS}
+        return {(s.name, *(template.get(p) for p in s.parameters)) for s in SPECS}
 
     values = itertools.product(*PARAMETERS.values())
     templates = [dict(zip(PARAMETERS, v, strict=True)) for v in values]
