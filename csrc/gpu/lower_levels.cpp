@@ -26,13 +26,6 @@ class Lowering {
         tables_(tables) {}
 
   void run() {
-    // Deep enough for a Render after a Store that lifts its levels first.
-    u32 levels = 0;
-    for (const Plane& plane : piece_.planes)
-      levels = max<u32>(levels, plane.levels);
-    at_.launches.resize(
-        max<size_t>(at_.launches.size(), kResizeLaunches + 2 + levels));
-
     for (Buffer buffer : {Buffer::Output, Buffer::Canvas, Buffer::Components}) {
       u64& size = at_.launches[launch_of(buffer)].elements;
       base_[size_t(buffer)] = u32(size);
@@ -101,34 +94,46 @@ class Lowering {
         ceil_div(window.y1, 2) - window.y0 / 2, tuning_.pairs(launch));
   }
 
-  // Lifts the plane's first `levels`, in time for `launch`, which reads the
-  // result.
+  // Lifts the plane's first `levels`, for the launch `reader` to read.
   Samples add_levels(const Plane& plane, u32 levels, u32 reader) {
     Samples low = band(plane.first_band);
     u32 real = plane.reversible ? 0 : u32(REAL);
+    Chain chain{0, 0};
     for (u32 level = 0; level < levels; ++level) {
       Rect area = piece_.levels[plane.first_level + level].area;
-      Samples result{0, 0, ZEROS, 1};
-      if (!area.empty()) {
-        u32 launch = reader + levels - level, x0 = area.x0 / 8 * 8;
-        u64& size = at_.launches[launch].elements;
-        result.pitch = round_up(area.x1 - x0, 8);
-        result.base = u32(size) - area.y0 * result.pitch - x0;
-        result.origin = real ? PREVIOUS_FLOATS : PREVIOUS_INTEGERS;
-        size += u64(result.pitch) * area.height();
-        bool thin = is_thin(area);
-        u32 across =
-            thin ? u32(area.area()) : lanes_across(area, tuning_.columns);
-        u64 lanes = u64(across) * (thin ? 1 : strips(area, launch));
-        add(launch, (thin ? LIFT_THIN : LIFT_INNER) + real, lanes,
-            [&](u32 first) {
-              Lift<1> job{first,        across,    result.base,
-                          result.pitch, box(area), {}};
-              set_bands(job.bands[0], plane, level, low);
-              return job;
-            });
+      if (area.empty()) {
+        low = {0, 0, ZEROS, 1};
+        continue;
       }
-      low = result;
+      u32 launch = min(reader + levels - level, kLaunches - 1);
+      bool chained = launch == kLaunches - 1 && reader + levels >= kLaunches;
+      // What a link reads past its edges must not be what others are writing.
+      u32 margin = chained ? 8 : 0, x0 = area.x0 / 8 * 8;
+      u32 pitch = round_up(area.x1 - x0, 8);
+      u64& size = at_.launches[launch].elements;
+      u32 base = u32(size) + margin - area.y0 * pitch - x0;
+      size += u64(pitch) * area.height() + 2 * margin;
+
+      bool thin = is_thin(area);
+      u32 across =
+          thin ? u32(area.area()) : lanes_across(area, tuning_.columns);
+      u64 lanes = u64(across) * (thin ? 1 : strips(area, launch));
+      auto make = [&](u32 first) {
+        Lift<1> job{first, across, base, pitch, box(area), {}};
+        set_bands(job.bands[0], plane, level, low);
+        return job;
+      };
+      if (chained) {
+        const Link link{make(0), u32(lanes), thin};
+        u32 place = add_extra(std::span(&link, 1));
+        if (!chain.count++) chain.links = place;
+      } else {
+        add(launch, (thin ? LIFT_THIN : LIFT_INNER) + real, lanes, make);
+      }
+      low = {base, pitch, real ? PREVIOUS_FLOATS : PREVIOUS_INTEGERS, 1};
+    }
+    if (chain.count) {
+      add(kLaunches - 1, LIFT_CHAIN + real, 32, [&](u32) { return chain; });
     }
     return low;
   }
@@ -297,6 +302,8 @@ size_t level_job_size(u32 launch, u32 kind) {
       return sizeof(LiftAndStore<3>);
     case POINTS:
       return sizeof(Points);
+    case LIFT_CHAIN:
+      return sizeof(Chain);
     case FILL:
       return sizeof(FillJob);
     default:

@@ -31,11 +31,12 @@ struct LaunchCounts {
   }
 };
 
-// Launches are numbered from the last: the two of a resize, then the levels.
-inline constexpr u32 kResizeLaunches = 2;
+// Launches are numbered from the last: the two of a resize, then five for
+// the levels. The first of those chains however many levels are left over.
+inline constexpr u32 kResizeLaunches = 2, kLaunches = kResizeLaunches + 5;
 
 struct PieceCounts {
-  std::vector<LaunchCounts> launches;
+  std::array<LaunchCounts, kLaunches> launches;
   u64 coefficients = 0;
   u64 extras = 0; // Quads of palettes and affines
 };
@@ -44,7 +45,7 @@ struct PieceCounts {
 struct Tables {
   Quad* quads;
   std::array<u32, BLOCK_KINDS> blocks;
-  std::vector<std::array<u32, LEVEL_KINDS>> launches;
+  std::array<std::array<u32, LEVEL_KINDS>, kLaunches> launches;
   u32 extras;
 
   template <class Job>

@@ -38,7 +38,9 @@ void check_size(u64 count, u64 most) {
 Part::Part(const Plan& plan, const Device& device, const Tuning& tuning)
     : plan_(plan), device_(device), tuning_(tuning), narrow_(device.narrow) {
   total_.coefficients = kMargin;
-  total_.launches.resize(kResizeLaunches + 1);
+  for (u32 i = kResizeLaunches + 1; i < kLaunches; ++i) {
+    total_.launches[i].elements = kMargin;
+  }
 }
 
 std::vector<std::unique_ptr<Part>> Part::split(
@@ -100,10 +102,7 @@ void Part::add(Bundle bundle) {
     narrow_ &= entry.blocks.narrow;
   }
   PieceCounts& own = bundle.counts;
-  while (total_.launches.size() < own.launches.size()) {
-    total_.launches.emplace_back().elements = kMargin;
-  }
-  for (size_t i = 0; i < own.launches.size(); ++i) {
+  for (u32 i = 0; i < kLaunches; ++i) {
     own.launches[i] = take(total_.launches[i], own.launches[i]);
   }
   own.coefficients = take(total_.coefficients, own.coefficients);
@@ -130,8 +129,7 @@ void Part::lay_out() {
   for (u32 kind = 0; kind < BLOCK_KINDS; ++kind) {
     tables_.blocks[kind] = place(blocks_.jobs[kind] * block_job_size(kind));
   }
-  tables_.launches.resize(total_.launches.size());
-  for (u32 i = 0; i < total_.launches.size(); ++i) {
+  for (u32 i = 0; i < kLaunches; ++i) {
     const LaunchCounts& launch = total_.launches[i];
     check_size(launch.elements, i == 1 ? 1 << 30 : 0x7FFF0000);
     for (u32 kind = 0; kind < LEVEL_KINDS; ++kind) {
@@ -145,7 +143,7 @@ void Part::lay_out() {
   groups_ = place(
       most_classic_groups(classic, device_.schedulers) * sizeof(ClassicGroup));
   constants_ = place(status_bytes() ? ht_tables().size_bytes() : 0);
-  headers_ = place((total_.launches.size() + 3) * sizeof(Launch));
+  headers_ = place((kLaunches + 3) * sizeof(Launch));
   check_size(size, 0x7FF0000);
   check_size(total_.coefficients, 0x7FFF0000);
   check_size(max(3 * blocks_.scratch, blocks_.records), 1 << 29);
@@ -292,7 +290,7 @@ void Part::add_block_steps() {
 }
 
 void Part::add_level_steps() {
-  for (u32 i = u32(total_.launches.size()); i--;) {
+  for (u32 i = kLaunches; i--;) {
     const LaunchCounts& counts = total_.launches[i];
     bool resize = i < kResizeLaunches;
     Launch launch{};

@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable
+from typing import Any
 
 import mlx.core as mx
 
@@ -22,6 +24,27 @@ def simd_level() -> str:
     return level
 
 
+def decode_into(
+    resources: Resources,
+    plan: _core.Plan,
+    buffers: list[Any],
+    level: str,
+    background: bool,
+) -> Callable[[], list[int]]:
+    """Returns what waits, and gives the images that have a corrupt block."""
+
+    def work() -> list[int]:
+        began = time.perf_counter()
+        corrupt = _core.decode_cpu(
+            plan, buffers, resources.pool, level, resources.coefficients
+        )
+        resources.trim_coefficients(resources.cache_limit)
+        resources.lap("decode", began)
+        return corrupt
+
+    return resources.background.submit(work).result if background else work
+
+
 def start(
     resources: Resources,
     plan: _core.Plan,
@@ -32,14 +55,5 @@ def start(
     began = time.perf_counter()
     arrays = [empty(shape, DTYPES[plan.type]) for shape in shapes]
     resources.lap("allocate", began)
-
-    def work() -> tuple[list[mx.array], list[int]]:
-        began = time.perf_counter()
-        corrupt = _core.decode_cpu(
-            plan, arrays, resources.pool, level, resources.coefficients
-        )
-        resources.trim_coefficients(resources.cache_limit)
-        resources.lap("decode", began)
-        return arrays, corrupt
-
-    return resources.background.submit(work).result if background else work
+    wait = decode_into(resources, plan, arrays, level, background)
+    return lambda: (arrays, wait())

@@ -8,7 +8,17 @@ from typing import Any, Self
 
 import mlx.core as mx
 
-from . import _core, _cpu, _devices, _gpu, _image, _options, _self_check, _transfer
+from . import (
+    _core,
+    _cpu,
+    _devices,
+    _gpu,
+    _image,
+    _options,
+    _self_check,
+    _transfer,
+    _upload,
+)
 from ._devices import Stream, StreamLike
 from ._errors import BackendUnavailableError, LimitError, first_of
 from ._image import Image, Source, is_source
@@ -361,9 +371,12 @@ class Decoder:
                 f"[decode] The batch would take {size / 2**30:.1f} GiB, which is more "
                 "than the device has. Decode fewer images, or use region or reduce."
             )
-        if backend == "cpu":
-            return _cpu.start(self._resources, plan, shapes, self._simd, background)
         kernel = prepared._checked.get("kernel") or self._kernel
+        if backend == "cpu":
+            work = (self._resources, plan, shapes, self._simd, background)
+            if self._requested == "cpu" and _upload.helps(stream, size):
+                return _upload.start(*work, stream, kernel)
+            return _cpu.start(*work)
         gpu = _gpu.Gpu(self._resources, backend, _devices.usable(stream), kernel)
         return gpu.start(plan, shapes, prepared._options.planar)
 

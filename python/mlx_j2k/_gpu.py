@@ -126,7 +126,6 @@ class Gpu:
         for name, value in options.template_args:
             kept = (pair for pair in self._template if pair[0] != name)
             self._template = (*kept, (name, value))
-        self._launches = self._misses = 0
 
     def precompile(self) -> None:
         """Compiles the CUDA kernels side by side, rather than as they are needed."""
@@ -147,10 +146,6 @@ class Gpu:
             flights.append(self._stage(part, assembly))
         arrays = assembly.join()
         plan.discard(resources.pool)  # while the GPU works
-        hits = self._launches - self._misses
-        resources.count(
-            launches=self._launches, kernel_hits=hits, kernel_misses=self._misses
-        )
         resources.lap("copy and launch", clock)
 
         def land() -> list[int]:
@@ -167,6 +162,16 @@ class Gpu:
         # Pinned memory may be reused only once the kernels are done with it.
         dropped = weakref.finalize(finish, resources.abandoned.append, land)
         return finish
+
+    def pinned(self, size: int) -> memoryview:
+        """CUDA only: pinned memory, to be given back to the session as "pinned"."""
+        allocate = partial(_cuda_driver.pinned, self._limits.device)
+        return self._resources.take("pinned", size, allocate)
+
+    def pull(self, address: int, quads: int) -> mx.array:
+        """CUDA only: pinned memory as an array of words. See kernels/pull.h."""
+        threads = min(quads // 8 + 1, 32 * PULL.group)
+        return self._launch(PULL, Launch((), quads, threads, 4 * quads, 0, address))[0]
 
     def _split(self, plan: _core.Plan) -> list[_core.Part]:
         budget, template = BUDGETS[self._backend], dict(self._template)
@@ -188,8 +193,7 @@ class Gpu:
         resources, size = self._resources, part.status_offset + part.status_bytes
         pinned = tables = None
         if self._backend == "cuda":
-            allocate = partial(_cuda_driver.pinned, self._limits.device)
-            pinned = resources.take("pinned", size, allocate)
+            pinned = self.pinned(size)
         else:
             tables = _shared_words(size // 4 + 1)
 
@@ -210,9 +214,7 @@ class Gpu:
     ) -> tuple[mx.array, mx.array | None]:
         """Returns the part's output, and on Metal its status bytes."""
         if tables is None:
-            threads = min(part.quads // 8 + 1, 32 * PULL.group)
-            pull = Launch((), part.quads, threads, 4 * part.quads, 0, address)
-            (tables,) = self._launch(PULL, pull)
+            tables = self.pull(address, part.quads)
         address += part.status_offset
         # A launch that has no use for an earlier result is given the tables.
         first = second = tables
@@ -243,6 +245,7 @@ class Gpu:
             else:
                 kernel = _kernels.metal(spec, self._template)
             kernels[key] = kernel
-            self._misses += 1
-        self._launches += 1
+            self._resources.count(launches=1, kernel_misses=1)
+        else:
+            self._resources.count(launches=1, kernel_hits=1)
         return kernel(launch, self._options, self._stream)

@@ -13,7 +13,7 @@ from . import _core, _nvrtc
 from ._devices import Stream
 from ._kernel_options import KernelOptions, Template, Value
 
-_ALL_KINDS = 0xFFF
+_ALL_KINDS = 0xFFFF
 
 
 class Spec(NamedTuple):
@@ -56,7 +56,7 @@ SPECS = (
     Spec(
         "wavelet",
         ("KINDS", "COLUMNS", "PACKED", "NARROW"),
-        variants=tuple(1 << kind for kind in (0, 1, 2, 3, 4, 5, 9)),
+        variants=tuple(1 << kind for kind in (0, 1, 2, 3, 4, 5, 9, 10, 11)),
     ),
     Spec("resize"),
 )

@@ -31,6 +31,7 @@ FN u32 lane_up(u32 v, u32 n) { return __shfl_up_sync(~0u, v, n); }
 FN u32 lane_down(u32 v, u32 n) { return __shfl_down_sync(~0u, v, n); }
 FN bool lane_any(bool p) { return __any_sync(~0u, p); }
 FN void lane_barrier() { __syncwarp(); }
+FN void lane_device_barrier() { __syncwarp(); }
 FN void group_barrier() { __syncthreads(); }
 
 FN u32 bits_of(float x) { return __float_as_uint(x); }

@@ -27,7 +27,8 @@ enum LevelKind : u32 {
   LIFT_THREE = 4,
   LIFT_THIN = 6,
   POINTS = 8,
-  FILL = 10,
+  LIFT_CHAIN = 10,
+  FILL = 12,
   LEVEL_KINDS
 };
 
@@ -125,6 +126,15 @@ struct alignas(16) Lift {
   u32 out, out_pitch; // as in Samples, for a level that has no Outlet
   Box area;
   Samples bands[NC][4];
+};
+
+// The smallest levels of a deep plane, which one SIMD group lifts in turn.
+struct Chain {
+  u32 links, count;
+};
+struct alignas(16) Link {
+  Lift<1> lift;
+  u32 lanes, thin;
 };
 
 template <int NC>

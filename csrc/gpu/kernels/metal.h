@@ -56,6 +56,9 @@ FN u32 half_bits(float x) { return as_type<u16>(half(x)); }
 FN void lane_barrier() {
   metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup);
 }
+FN void lane_device_barrier() {
+  metal::simdgroup_barrier(metal::mem_flags::mem_device);
+}
 FN void group_barrier() {
   metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
 }

@@ -49,6 +49,28 @@ FN void lift_thin(Call call, Section section, u32 lane) {
   call.out[job->out + y * job->out_pitch + x] = bits_of(line.v[4]);
 }
 
+// Each link is run as if it were a launch of its own, a SIMD group at a time.
+template <class T, int COLUMNS, class NARROW>
+FN void lift_chain(Call call, Section section, u32 lane) {
+  Chain chain = jobs_of<Chain>(call, section)[lane / 32];
+  call.second = call.out;
+  for (u32 i = 0; i < chain.count; ++i) {
+    Section own{0, chain.links + i * u32(sizeof(Link) / 16), 1, 0};
+    DEVICE const Link* link = jobs_of<Link>(call, own);
+    own.lanes = link->lanes;
+    bool thin = link->thin;
+    for (u32 group = 0; group * (thin ? 32 : 30) < own.lanes; ++group) {
+      call.id = 32 * group + lane % 32;
+      if (!thin) {
+        lift_strips<T, COLUMNS, 1, Lift<1>, false, NARROW>(call, own);
+      } else if (call.id < own.lanes) {
+        lift_thin<T>(call, own, call.id);
+      }
+    }
+    lane_device_barrier();
+  }
+}
+
 // The position of pixel i on a sub-sampled grid, within [low, high).
 FN u32 sampled(u32 i, u32 num, u32 den, u32 low, u32 high) {
   i = den <= 2 ? i >> (den - 1) : i / den * num + i % den * num / den;
@@ -112,6 +134,8 @@ FN void level(Call call, u32 kind, Section section, u32 lane) {
     lift_strips<T, 4, 3, LiftAndStore<3>, PACKED, NARROW>(call, section);
   } else if (is<KINDS>(kind, LIFT_THIN) && lane < section.lanes) {
     lift_thin<T>(call, section, lane);
+  } else if (is<KINDS>(kind, LIFT_CHAIN)) {
+    lift_chain<T, COLUMNS, NARROW>(call, section, lane);
   } else if (is<KINDS>(kind, POINTS) && lane < section.lanes) {
     points<T, PACKED>(call, section, lane);
   }

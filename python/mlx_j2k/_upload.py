@@ -1,0 +1,55 @@
+"""Decodes on the cores for a CUDA stream, through pinned memory.
+
+An array that is written on the host would reach the GPU page by page.
+"""
+
+import itertools
+import math
+
+import mlx.core as mx
+import numpy as np
+
+from . import _core, _cpu, _devices
+from ._devices import Stream
+from ._gpu import Gpu
+from ._kernel_options import KernelOptions
+from ._resources import Resources
+from ._types import DTYPES, Finish, Shape
+
+
+def helps(stream: Stream, size: int) -> bool:
+    on_gpu = _devices.device_of(stream).type == mx.gpu
+    return on_gpu and _devices.gpu_backend() == "cuda" and 0 < size < 2**30
+
+
+def start(
+    resources: Resources,
+    plan: _core.Plan,
+    shapes: list[Shape],
+    level: str,
+    background: bool,
+    stream: Stream,
+    kernel: KernelOptions,
+) -> Finish:
+    dtype = DTYPES[plan.type]
+    sizes = (-(-math.prod(shape) * dtype.size // 16) * 16 for shape in shapes)
+    *starts, end = itertools.accumulate(sizes, initial=0)
+    pinned = Gpu(resources, "cuda", stream, kernel).pinned(end + 16)
+    buffers = [pinned[start:] for start in starts]
+    wait = _cpu.decode_into(resources, plan, buffers, level, background)
+
+    def finish() -> tuple[list[mx.array], list[int]]:
+        corrupt, own = wait(), _devices.usable(stream)
+        ready = np.frombuffer(pinned, np.uint32)
+        ready[end // 4] = end // 16
+        words = Gpu(resources, "cuda", own, kernel).pull(ready.ctypes.data, end // 16)
+        flat = mx.view(words, dtype, stream=own)
+        arrays = [
+            mx.as_strided(flat, shape, offset=start // dtype.size, stream=own)
+            for shape, start in zip(shapes, starts, strict=True)
+        ]
+        mx.eval(arrays)
+        resources.give("pinned", pinned)
+        return arrays, corrupt
+
+    return finish
