@@ -45,7 +45,8 @@ size_t group_size(std::span<const BlockJob> jobs) {
     if (width * stripes > kMaxColumns) break;
     u32 cost =
         block.bytes + block.width * block.height * block.passes / 256 + 1;
-    all += cost;
+    // Raw passes are quick alone, but no quicker than others in a lane.
+    all += block.style & BYPASS ? cost * 2 / 3 : cost;
     most = max(most, cost);
   }
   return all >= kBreakEven * most ? count : 1;

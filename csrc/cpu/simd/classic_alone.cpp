@@ -14,29 +14,30 @@
 namespace j2k::cpu::J2K_SIMD::classic {
 namespace {
 
-// A context is Qe << 16 | 2 * state + MPS, which indexes its successors.
-constexpr u32 context_word(u32 state, u32 mps) {
-  return (MQ_STATES[state] & 0xFFFF0000) | 2 * state | mps;
+// A context has Qe in its top 16 bits, and in its low 16 the index of its
+// successors. That is 4 * state + 2 * MPS.
+constexpr u64 context_word(u32 state, u32 mps) {
+  return u64(MQ_STATES[state] >> 16) << 48 | 4 * state | 2 * mps;
 }
 
-struct Successors {
-  u32 after_mps, after_lps;
-};
+// After an MPS that renormalises, then after an LPS.
 constexpr auto kSuccessors = [] {
-  std::array<Successors, 94> table{};
-  for (u32 i = 0; i < table.size(); ++i) {
-    u32 entry = MQ_STATES[i / 2];
-    table[i] = {
-        context_word(entry >> 8 & 63, i & 1),
-        context_word(entry >> 1 & 63, (i ^ entry) & 1)};
+  std::array<u64, 4 * 47> table{};
+  for (u32 i = 0; i < table.size(); i += 2) {
+    u32 entry = MQ_STATES[i / 4], mps = i / 2 % 2;
+    table[i] = context_word(entry >> 8 & 63, mps);
+    table[i + 1] = context_word(entry >> 1 & 63, mps ^ (entry & 1));
   }
   return table;
 }();
 
-// Compilers would turn some conditional expressions into branches.
+// Hides a value's origin. Compilers would otherwise merge conditional moves
+// into a branch, and updates of neighbouring words into a vector's, which
+// stalls the loads that follow.
 template <class T>
-J2K_INLINE T blend(T mask, T yes, T no) {
-  return no ^ ((no ^ yes) & mask);
+J2K_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 // A and C are in the top 16 bits of their words, and input continues C.
@@ -52,33 +53,33 @@ class Coder {
   }
 
   template <bool RAW>
-  J2K_INLINE u32 decide(u32& context) {
+  J2K_INLINE u32 decide(u64& context) {
     if (RAW) {
       u32 bit = u32(c_ >> 63);
       shift(1);
       return bit;
     }
-    u32 word = context;
-    Successors next = kSuccessors[u8(word)];
-    u64 qe = u64(word >> 16) << 48, rest = a_ - qe;
-    u64 lower = -u64(c_ < qe), lps = lower ^ -u64(rest < qe);
-    c_ -= qe & ~lower;
-    a_ = blend(lower, qe, rest);
-    u32 after_mps = blend(u32(i64(rest) >> 63), word, next.after_mps);
-    context = blend(u32(lps), next.after_lps, after_mps);
+    const u64 word = context, qe = word & ~u64(0xFFFF), rest = a_ - qe;
+    const u64 lps = opaque(u64(c_ < qe) ^ u64(rest < qe));
+    a_ = opaque(c_) < qe ? qe : rest;
+    c_ = min(c_, opaque(c_ - qe));
+    const u64* next = &kSuccessors[u16(word)];
+    const u64 after_mps = opaque(next[0]), after_lps = opaque(next[1]);
+    const u64 likely = opaque(i64(rest) < 0 ? word : after_mps);
+    context = lps ? after_lps : likely;
     int zeros = __builtin_clzll(a_);
     a_ <<= zeros;
     shift(zeros);
-    return (word ^ u32(lps)) & 1;
+    return u32((word >> 1 & 1) ^ lps);
   }
 
   // The same, where most decisions are likely ones.
-  J2K_INLINE u32 decide_skewed(u32& context) {
-    u64 qe = u64(context >> 16) << 48;
+  J2K_INLINE u32 decide_skewed(u64& context) {
+    u64 qe = context & ~u64(0xFFFF);
     if (c_ < qe || i64(a_ - qe) >= 0) return decide<false>(context);
     a_ -= qe;
     c_ -= qe;
-    return context & 1;
+    return context >> 1 & 1;
   }
 
  private:
@@ -187,7 +188,7 @@ class BlockDecoder {
     for (u32 y = 0; y < block_.height; ++y) {
       const u32* row = codes_ + y * width_;
       out.write<u32>(
-          0, y, width_, [=](u32 i) { return load<Vector<u32>>(row + i); });
+          0, y, width_, [=](u32 x) { return load<Vector<u32>>(row + x); });
     }
   }
 
@@ -233,19 +234,19 @@ class BlockDecoder {
            spread(at - 1) >> 60 | spread(at + 1) << 60;
   }
 
-  J2K_INLINE u32& zero_context_of(const Place& at, u32 i) {
+  J2K_INLINE u64& zero_context_of(const Place& at, u64 i) {
     return contexts_[zero_contexts_[at.columns[i / 4] >> i % 4 * 3 & 511]];
   }
 
   template <bool RAW>
-  J2K_INLINE void set_significant(Coder& coder, const Place& at, u32 i) {
-    const u32 row = i % 4;
+  J2K_INLINE void set_significant(Coder& coder, const Place& at, u64 i) {
+    const u64 row = i % 4;
     u64* column = at.columns + i / 4;
     u64 window = *column >> 3 * row;
     auto [context, flip] =
         kSignContexts[(window & 0252) | (window >> 33 & 0125)];
     u64 negative = coder.decide<RAW>(contexts_[context]) ^ (flip && !RAW);
-    at.codes[row * width_ + i / 4] = one_ | u32(negative);
+    at.codes[i % 4 * width_ + i / 4] = one_ | u32(negative);
     at.cell->significant |= u64(1) << i;
     // Only the first and the last row reach into another stripe.
     u64 mark = negative << 32 | 1;
@@ -255,9 +256,9 @@ class BlockDecoder {
   }
 
   J2K_INLINE static void spread(u64* column, u64 mark) {
-    column[-1] |= mark << 2;
-    column[0] |= mark << 1;
-    column[1] |= mark;
+    column[-1] = opaque(column[-1] | mark << 2);
+    column[0] = opaque(column[0] | mark << 1);
+    column[1] = opaque(column[1] | mark);
   }
 
   template <bool RAW>
@@ -266,7 +267,7 @@ class BlockDecoder {
     if (!open) return;
     u64 due = crowded(at.cell) & open, visited = due;
     while (due) {
-      u32 i = __builtin_ctzll(due);
+      u64 i = __builtin_ctzll(due);
       due &= due - 1;
       if (!coder.decide<RAW>(zero_context_of(at, i))) continue;
       set_significant<RAW>(coder, at, i);
@@ -283,8 +284,8 @@ class BlockDecoder {
     const u64 old = std::exchange(at.cell->refined, due);
     const u64 near = RAW || due == old ? old : crowded(at.cell) | old;
     for (; due; due &= due - 1) {
-      u32 i = __builtin_ctzll(due);
-      u32& context = contexts_[MAGNITUDE + (near >> i & 1) + (old >> i & 1)];
+      u64 i = __builtin_ctzll(due);
+      u64& context = contexts_[MAGNITUDE + (near >> i & 1) + (old >> i & 1)];
       at.codes[i % 4 * width_ + i / 4] |= -coder.decide<RAW>(context) & one_;
     }
   }
@@ -293,7 +294,7 @@ class BlockDecoder {
     u64 due = at.cell->within & ~(at.cell->significant | at.cell->visited);
     at.cell->visited = 0;
     while (due) {
-      u32 i = __builtin_ctzll(due);
+      u64 i = __builtin_ctzll(due);
       if (((due >> (i & 60) & 15) ^ 15) | at.columns[i / 4]) {
         due &= due - 1;
         if (!coder.decide<false>(zero_context_of(at, i))) continue;
@@ -317,10 +318,10 @@ class BlockDecoder {
   const u64 edge_marks_[4] = {sees_below_ & 1 << 15, 0, 0, 1};
   u32 one_ = 0; // this plane's bit in a code
   Coder coder_;
-  u32 contexts_[CONTEXTS];
-  // These have borders, and suffice for any shape.
-  Cell cells_[640];
-  u64 columns_[4640];
+  u64 contexts_[CONTEXTS];
+  // These have borders, which make them longest for 4 by 1024 and 819 by 5.
+  Cell cells_[258 * 2 + 1];
+  u64 columns_[4 * 821];
   u32 codes_[4096 + kLanes<u32>];
 };
 

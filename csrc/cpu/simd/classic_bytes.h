@@ -65,7 +65,7 @@ template <u8 BIT>
 J2K_INLINE Mask has(Bytes a) {
   return up(a, std::countl_zero(BIT));
 }
-// Compilers take the intrinsic apart, and often put a comparison before it.
+// GCC takes the intrinsic apart, and often puts a comparison before it.
 J2K_INLINE Bytes select(Mask mask, Bytes yes, Bytes no) {
   Bytes result;
 #if defined(__clang__)
@@ -94,9 +94,12 @@ J2K_INLINE Mask is_zero(Bytes a) {
 J2K_INLINE Mask top_bit(Bytes a) {
   return vcltzq_s8(Vector<i8>(a));
 }
+// Clang makes two instructions of the intrinsic.
 template <u8 BIT>
 J2K_INLINE Mask has(Bytes a) {
-  return vtstq_u8(a, kAll<BIT>);
+  Mask mask;
+  asm("cmtst %0.16b, %1.16b, %2.16b" : "=w"(mask) : "w"(a), "w"(kAll<BIT>));
+  return mask;
 }
 J2K_INLINE Bytes select(Mask mask, Bytes yes, Bytes no) {
   return vbslq_u8(mask, yes, no);

@@ -163,8 +163,9 @@ class Group {
     mq_ = mq;
   }
 
-  // Bytes of the codes of a tile: by lane, row, octet and column.
-  using Tile = u8[kVectorBytes][4][kMaxOctets][kTile];
+  // Bytes of the codes of a tile: by lane, row, octet and column. The last lane
+  // is room for widen() to read into.
+  using Tile = u8[kVectorBytes + 1][4][kMaxOctets][kTile];
 
   void assemble(Tile& tile, u32 x, u32 y, u32 octet) const {
     Bytes rows[4][16];

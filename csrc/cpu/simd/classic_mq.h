@@ -80,6 +80,10 @@ class MqLanes {
     Bytes decision = context ^ lps, shift = renormalise(kSmallQeZeros[state]);
     Bytes change = select(top_bit(lps), kLpsChange[state], kMpsChange[state]);
     context = select(is_zero(shift), context, context ^ change);
+#if defined(J2K_NEON) // or Clang spills the tables, to use them after the
+                      // refill
+    asm volatile("" : "+w"(context));
+#endif
     consume(shift);
     return decision;
   }

@@ -59,14 +59,20 @@ template <u32 N, class... Masks>
 J2K_INLINE Bytes
 decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
   Bytes picked[2] = {}, *next = contexts + N;
+  [[maybe_unused]] Mask chosen[8];
   unrolled<N>([&](auto i) J2K_LAMBDA {
-    picked[i % 2] = select(has<(128 >> i)>(choice), contexts[i], picked[i % 2]);
+    chosen[i] = has<(128 >> i)>(choice);
+    picked[i % 2] = select(chosen[i], contexts[i], picked[i % 2]);
   });
   ((picked[1] = select(more, *next++, picked[1])), ...);
   Bytes context = picked[0] | picked[1], decision = mq.decide(context);
   forget_loads();
   unrolled<N>([&](auto i) J2K_LAMBDA {
+#if defined(J2K_X86) // which has too few registers to keep the masks
     contexts[i] = select(has<(128 >> i)>(~choice), contexts[i], context);
+#else
+    contexts[i] = select(chosen[i], context, contexts[i]);
+#endif
   });
   next = contexts + N;
   ((*next = select(more, context, *next), ++next), ...);
