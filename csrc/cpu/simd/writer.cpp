@@ -20,18 +20,24 @@ J2K_INLINE void to_colour(Floats& a, Floats& b, Floats& c) {
   c = fused(splat(1.772f), cb, y);
 }
 
-J2K_INLINE Ints rounded(Ints x) {
-  return x;
-}
 J2K_INLINE Ints rounded(Floats x) {
 #if defined(J2K_X86)
-  // Whatever is too negative becomes the least integer.
-  return Ints(J2K_X86(cvtps_epi32)(J2K_X86(min_ps)(x, splat(1073741824.f))));
+  return Ints(J2K_X86(cvtps_epi32)(x));
 #elif defined(J2K_NEON)
   return Ints(vcvtnq_s32_f32(float32x4_t(x)));
 #else
   return generate<Ints>([&](u32 i) { return nearest(x[i]); });
 #endif
+}
+
+J2K_INLINE Ints to_integers(Ints x) {
+  return x;
+}
+J2K_INLINE Ints to_integers(Floats x) {
+#if defined(J2K_X86)
+  x = J2K_X86(min_ps)(x, splat(1073741824.f)); // the others saturate
+#endif
+  return rounded(x);
 }
 
 J2K_INLINE Floats clamped(Floats x, Floats low, Floats high) {
@@ -119,6 +125,7 @@ template <class T, class E, u32 CHANNELS>
 struct RowWriter {
   template <class V>
   using Pixels = V[CHANNELS];
+  using Wide = std::conditional_t<std::is_same_v<T, float>, Floats, Ints>;
   static constexpr u32 kN = kLanes<E>;
 
   const Writer& w;
@@ -152,9 +159,9 @@ struct RowWriter {
   }
 
   J2K_INLINE void centred(size_t x, Pixels<Ints>& out) const {
-    Pixels<std::conditional_t<std::is_same_v<T, float>, Floats, Ints>> v;
+    Pixels<Wide> v;
     coloured(x, v);
-    each([&](auto c) J2K_LAMBDA { out[c] = rounded(v[c]); });
+    each([&](auto c) J2K_LAMBDA { out[c] = to_integers(v[c]); });
   }
 
   // Saturated, which the limits would do anyway.
@@ -170,8 +177,16 @@ struct RowWriter {
   }
 
   J2K_INLINE void scaled(size_t x, Pixels<Floats>& out) const {
-    if (std::is_same_v<T, float> && input == Writer::Filtered) {
-      each([&](auto c) J2K_LAMBDA { out[c] = load<Floats>(rows[c] + x); });
+    if (w.monotonic_) [[likely]] {
+      Pixels<Wide> v;
+      coloured(x, v);
+      each([&](auto c) J2K_LAMBDA {
+        if constexpr (std::is_same_v<T, float>) {
+          out[c] = v[c] + w.rounder_ + w.channel_[c].unrounder;
+        } else {
+          out[c] = to_floats(v[c]) + w.channel_[c].level;
+        }
+      });
     } else {
       Pixels<Ints> v;
       centred(x, v);
@@ -197,9 +212,11 @@ struct RowWriter {
     Pixels<Floats> a, b;
     scaled(x, a), scaled(x + kLanes<float>, b);
     each([&](auto c) J2K_LAMBDA {
-      if (sizeof(E) == 2 && format.type == BF16) {
+      if (sizeof(E) == 1) {
+        out[c] = saturated(rounded(a[c]), rounded(b[c]));
+      } else if (format.type == BF16) {
         out[c] = saturated(brain_float(a[c]), brain_float(b[c]));
-      } else if (sizeof(E) == 2 && format.type == F16) {
+      } else if (format.type == F16) {
         out[c] = halves(a[c], b[c]);
       } else {
         out[c] = truncated(rounded(a[c]), rounded(b[c]));
@@ -293,6 +310,12 @@ Writer::Writer(
   for (u32 c = 0; c < channels; ++c) {
     first = min(first, target.channels[c].offset);
   }
+  monotonic_ = std::ranges::all_of(
+      std::span(target.channels).first(channels), [](const auto& channel) {
+        return !channel.range.toggle && channel.range.mid <= 1 << 20;
+      });
+  const float rounder = input == Filtered ? 0 : 3 << 22;
+  rounder_ = splat(rounder);
   bool forwards = channels == 3;
   backwards_ = forwards;
   for (u32 c = 0; c < channels; ++c) {
@@ -305,6 +328,13 @@ Writer::Writer(
     i32 add = (range.toggle ? 0 : range.mid) - range.bias;
     channel.limits = {
         lanes(-range.mid), lanes(range.mid - 1), lanes(keep), lanes(add)};
+    if (monotonic_ && input != Filtered) {
+      float least = apply(float(add - range.mid), affine);
+      float most = apply(float(add + range.mid - 1), affine);
+      affine.low = min(least, most), affine.high = max(least, most);
+    }
+    channel.level = splat(float(add));
+    channel.unrounder = splat(float(add) - rounder);
     channel.scale = splat(affine.scale), channel.offset = splat(affine.offset);
     channel.low = splat(affine.low), channel.high = splat(affine.high);
     channel.origin = to.at(target.buffer, offset);

@@ -35,6 +35,7 @@ class Writer {
   };
   struct Channel {
     Limits limits;
+    Floats level, unrounder; // `add`, and that less `rounder_`
     Floats scale, offset, low, high;
     u8* origin; // null unless it is kept
   };
@@ -42,6 +43,11 @@ class Writer {
   std::array<Channel, 3> channel_;
   u32 channels_;
   Input input_;
+  // Whether scaled elements follow their samples in order, and those fit
+  // floats. Then one clamp serves for both the range and the clip, and adding
+  // `rounder_` rounds.
+  bool monotonic_;
+  Floats rounder_;
   Format format_;
   i64 x_stride_, y_stride_; // in elements
   u8* interleaved_;         // the origin, if the channels fill whole pixels
