@@ -77,11 +77,11 @@ def test_any_number_of_threads_gives_the_reference(reference, level, options):
 
 
 def test_callers_share_a_decoders_threads(reference):
-    batch = large_batch()
-    expected = images(reference, batch)
+    batch = large_batch()[:8]
+    expected = [np.array(reference.decode(data)) for data in batch]
     with j2k.Decoder("cpu", threads=4) as decoder, ThreadPoolExecutor(3) as pool:
-        results = pool.map(lambda _: np.array(decoder.decode(batch[_ % 8])), range(32))
-        assert_same(list(results), expected[:8] * 4)
+        results = pool.map(lambda data: np.array(decoder.decode(data)), batch * 4)
+        assert_same(list(results), expected * 4)
 
 
 @each_level

@@ -17,7 +17,7 @@ inline constexpr u32 kOverread = 128;
 struct StoreJob {
   const Piece* piece;
   const Store* store;
-  Buffers buffers;
+  const Buffers* buffers;
   std::array<const Coefficients*, 3> bands; // by plane, from its first Band
   bool narrow;                              // as in BlockJob
 };

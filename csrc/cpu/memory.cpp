@@ -31,8 +31,9 @@ Memory::Memory(size_t bytes) {
   ask_for_huge_pages(data(), size_);
 }
 
-u8* thread_memory(size_t bytes) {
-  thread_local Memory memory;
+u8* thread_memory(size_t bytes, Use use) {
+  thread_local Memory memories[2];
+  Memory& memory = memories[size_t(use)];
   if (!kSpare || memory.size() < bytes) {
     memory = {};
     memory = Memory(bytes + kSpare * bytes / 4);

@@ -30,8 +30,10 @@ class Memory {
 // A hint that makes the first touch of a large buffer several times cheaper.
 void ask_for_huge_pages(void* data, size_t bytes);
 
-// At least `bytes`, which are this thread's until it calls again or ends.
-u8* thread_memory(size_t bytes);
+// At least `bytes`, which are this thread's until it calls again for the same
+// use, or ends.
+enum class Use { Kernel, Buffers };
+u8* thread_memory(size_t bytes, Use use = Use::Kernel);
 
 // Idle Memory for coefficients. Any number of threads may use it at once.
 class MemoryCache {

@@ -40,6 +40,24 @@ size_t padded(size_t bytes) {
   return round_up(bytes, 64);
 }
 
+// Of Components and Canvas, with room to read a vector past them.
+size_t buffer_bytes(const Piece& piece) {
+  size_t elements = piece.elements[1] + piece.elements[2];
+  return elements ? padded(4 * elements) + kOverread : 0;
+}
+
+// Whether those are small enough for one task to write and read them, in memory
+// that its thread uses again and again.
+bool is_private(const Piece& piece) {
+  return buffer_bytes(piece) && buffer_bytes(piece) <= 4 << 20 &&
+         (!piece.resize || piece.elements[0] <= 4 << 20);
+}
+
+void place_buffers(Buffers& buffers, const Piece& piece, u8* memory) {
+  buffers.data[1] = memory;
+  buffers.data[2] = memory + 4 * piece.elements[1];
+}
+
 void measure(Share& share, const Store& store) {
   const Piece& piece = *share.piece;
   bool narrow = is_narrow(piece, store);
@@ -60,8 +78,7 @@ void measure(Share& share, const Store& store) {
 std::vector<Share> shares_of(const Piece& piece) {
   u64 staged = piece.elements[1] + piece.elements[2];
   std::vector<Share> shares{{&piece, 0, 0}};
-  shares[0].bytes =
-      padded(4 * piece.elements[1]) + padded(4 * piece.elements[2]);
+  shares[0].bytes = is_private(piece) ? 0 : buffer_bytes(piece);
   shares[0].samples = staged;
   for (const Fill& fill : piece.fills) {
     shares[0].samples += fill.length * fill.rows / 8;
@@ -141,7 +158,7 @@ Batch::Batch(
 }
 
 Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
-    : memory(cache.take(bytes_of(shares))), batch_(batch), shares_(shares) {
+    : memory(cache.take(bytes_of(shares))), batch_(batch) {
   const Kernels& kernels = batch.kernels;
   size_t bands = 0;
   for (const Share& share : shares) {
@@ -152,15 +169,16 @@ Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
     }
   }
   bands_.reserve(bands); // StoreJobs point into it
+  placed_.reserve(shares.size());
   for (const Share& share : shares) {
     const Piece& piece = *share.piece;
-    buffers_.push_back(
-        {&batch.plan,
-         {Buffers::output(batch.plan, piece, batch.arrays),
-          allocate(4 * piece.elements[1]), allocate(4 * piece.elements[2])}});
-    for (const Store& store : stores_of(share)) {
-      place(piece, store, buffers_.back());
+    void* output = Buffers::output(batch.plan, piece, batch.arrays);
+    Placed& placed =
+        placed_.emplace_back(Placed{share, {&batch.plan, {output}}, {}});
+    if (!is_private(piece)) {
+      place_buffers(placed.buffers, piece, allocate(buffer_bytes(piece)));
     }
+    for (const Store& store : stores_of(share)) place(store, placed);
   }
 
   // The dearest go first, so that the last tasks are short.
@@ -172,53 +190,32 @@ Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
   add_spans(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });
   add_spans(empty_, 4 * blocks, clear);
 
-  // A part repeats a few rows of its neighbours' wavelet, so it is not thin.
   next_stage();
-  for (const StoreJob& job : stores_) {
-    add_parts(job.store->window, job.store->planes, 64, [&](Rect part) {
-      kernels.store(job, part);
-    });
+  for (Placed& placed : placed_) {
+    if (is_private(*placed.share.piece)) add_private(placed);
   }
-  auto each_piece = [&](auto add) {
-    for (size_t i = 0; i < shares.size(); ++i) {
-      if (!shares[i].first_store) add(*shares[i].piece, buffers_[i]);
+  for (auto add : {&Wave::add_stores, &Wave::add_renders, &Wave::add_resize}) {
+    for (const Placed& placed : placed_) {
+      if (!is_private(*placed.share.piece)) (this->*add)(placed);
     }
     next_stage();
-  };
-  each_piece([&](const Piece& piece, const Buffers& buffers) {
-    for (const Fill& fill : piece.fills) add_fill(fill, buffers);
-  });
-  each_piece([&](const Piece& piece, const Buffers& buffers) {
-    for (const Render& render : piece.renders) {
-      add_parts(render.window, render.channels, 1, [&](Rect part) {
-        kernels.render(piece, render, buffers, part);
-      });
-    }
-  });
-  each_piece([&](const Piece& piece, const Buffers& buffers) {
-    if (!piece.resize) return;
-    Rect whole{0, 0, piece.resize->x.outputs, piece.resize->y.outputs};
-    u64 cost = (piece.elements[0] + piece.elements[2]) / whole.area();
-    add_parts(whole, cost, 16, [&](Rect part) {
-      kernels.resize(piece, buffers, part);
-    });
-  });
+  }
 }
 
 u8* Wave::allocate(size_t bytes) {
   return memory.data() + std::exchange(used_, used_ + padded(bytes));
 }
 
-void Wave::place(
-    const Piece& piece, const Store& store, const Buffers& buffers) {
-  StoreJob job{&piece, &store, buffers, {}, is_narrow(piece, store)};
+void Wave::place(const Store& store, Placed& placed) {
+  const Piece& piece = *placed.share.piece;
+  StoreJob job{&piece, &store, &placed.buffers, {}, is_narrow(piece, store)};
   for (u32 c = 0; c < store.planes; ++c) {
     job.bands[c] = bands_.data() + bands_.size();
     for (const Band& band : bands_of(piece, planes_of(piece, store)[c])) {
       bands_.push_back(place(piece, band, job.narrow));
     }
   }
-  stores_.push_back(job);
+  placed.stores.push_back(job);
 }
 
 Coefficients Wave::place(const Piece& piece, const Band& band, bool narrow) {
@@ -239,13 +236,13 @@ void Wave::decode_ht(std::span<BlockJob> jobs) {
   std::vector<const Block*> corrupt;
   batch_.kernels.decode_ht(jobs, corrupt);
   for (const Block* block : corrupt) {
-    auto owner = std::ranges::find_if(shares_, [&](const Share& share) {
-      const std::vector<Block>& blocks = share.piece->blocks;
+    auto owner = std::ranges::find_if(placed_, [&](const Placed& placed) {
+      const std::vector<Block>& blocks = placed.share.piece->blocks;
       return !std::less()(block, blocks.data()) &&
              std::less()(block, blocks.data() + blocks.size());
     });
     std::lock_guard lock(batch_.mutex);
-    batch_.corrupt.push_back(owner->piece->image);
+    batch_.corrupt.push_back(owner->share.piece->image);
   }
 }
 
@@ -275,6 +272,51 @@ void Wave::add_parts(Rect window, u64 cost, u32 least_rows, F run) {
       tasks.push_back({after_, [=] { run(part); }});
     }
   }
+}
+
+void Wave::add_stores(const Placed& placed) {
+  // A part repeats a few rows of its neighbours' wavelet, so it is not thin.
+  for (const StoreJob& job : placed.stores) {
+    add_parts(job.store->window, job.store->planes, 64, [&](Rect part) {
+      batch_.kernels.store(job, part);
+    });
+  }
+  if (placed.share.first_store) return;
+  for (const Fill& fill : placed.share.piece->fills)
+    add_fill(fill, placed.buffers);
+}
+
+void Wave::add_renders(const Placed& placed) {
+  const Piece& piece = *placed.share.piece;
+  for (const Render& render : piece.renders) {
+    add_parts(render.window, render.channels, 1, [&](Rect part) {
+      batch_.kernels.render(piece, render, placed.buffers, part);
+    });
+  }
+}
+
+void Wave::add_resize(const Placed& placed) {
+  const Piece& piece = *placed.share.piece;
+  if (!piece.resize) return;
+  Rect whole{0, 0, piece.resize->x.outputs, piece.resize->y.outputs};
+  u64 cost = (piece.elements[0] + piece.elements[2]) / whole.area();
+  add_parts(whole, cost, 16, [&](Rect part) {
+    batch_.kernels.resize(piece, placed.buffers, part);
+  });
+}
+
+void Wave::add_private(Placed& placed) {
+  std::vector<Task> steps = std::exchange(tasks, {});
+  add_stores(placed), add_renders(placed), add_resize(placed);
+  tasks.swap(steps);
+  auto run = [&placed, steps = std::move(steps)] {
+    const Piece& piece = *placed.share.piece;
+    place_buffers(
+        placed.buffers, piece,
+        thread_memory(buffer_bytes(piece), Use::Buffers));
+    for (const Task& step : steps) step.run();
+  };
+  tasks.push_back({after_, std::move(run)});
 }
 
 void Wave::add_fill(const Fill& fill, const Buffers& buffers) {

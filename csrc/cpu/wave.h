@@ -57,8 +57,14 @@ class Wave {
   Memory memory;
 
  private:
+  struct Placed {
+    const Share& share;
+    Buffers buffers;
+    std::vector<StoreJob> stores;
+  };
+
   u8* allocate(size_t bytes);
-  void place(const Piece& piece, const Store& store, const Buffers& buffers);
+  void place(const Store& store, Placed& placed);
   Coefficients place(const Piece& piece, const Band& band, bool narrow);
   void decode_ht(std::span<BlockJob> jobs);
 
@@ -67,14 +73,16 @@ class Wave {
   void add_spans(std::span<BlockJob> jobs, size_t length, F run);
   template <class F>
   void add_parts(Rect window, u64 cost, u32 least_rows, F run);
+  void add_stores(const Placed& placed);
+  void add_renders(const Placed& placed);
+  void add_resize(const Placed& placed);
+  void add_private(Placed& placed);
   void add_fill(const Fill& fill, const Buffers& buffers);
 
   Batch& batch_;
-  const std::span<const Share> shares_;
   size_t used_ = kOverread, after_ = 0;
-  std::vector<Buffers> buffers_; // by Share
+  std::vector<Placed> placed_;
   std::vector<Coefficients> bands_;
-  std::vector<StoreJob> stores_;
   std::vector<BlockJob> classic_, ht_, empty_;
 };
 

@@ -12,26 +12,28 @@ void sample_row(
   const Rect& area = input.area;
   y = std::clamp<u64>(y * input.y_num / input.y_den, area.y0, area.y1 - 1);
   const i32* row = components + input.offset + (y - area.y0) * area.width();
-  constexpr u32 n = kLanes<i32>;
-  const bool same = input.x_num == input.x_den;
-  const bool halved = 2 * input.x_num == input.x_den;
-  for (u64 x = part.x0; x < part.x1;) {
-    u64 column = same ? x : halved ? x / 2 : x * input.x_num / input.x_den;
-    i32* to = out + (x - part.x0);
-    if (column >= area.x0 && column + n <= area.x1 &&
-        (same || (halved && x % 2 == 0))) {
-      Ints v = load<Ints>(row + (column - area.x0));
-      if (same) {
-        store(to, v);
-      } else {
-        store(to, zip<0>(v, v)), store(to + n, zip<1>(v, v));
-      }
-      x += same ? n : 2 * n;
-    } else {
-      *to = row[std::clamp<u64>(column, area.x0, area.x1 - 1) - area.x0];
-      ++x;
+  auto plainly = [&](u64 from, u64 end) {
+    for (u64 x = from; x < end; ++x) {
+      u64 column = x * input.x_num / input.x_den;
+      out[x - part.x0] =
+          row[std::clamp<u64>(column, area.x0, area.x1 - 1) - area.x0];
+    }
+  };
+  // Vectors take the columns that need no clamp, if each comes once or twice.
+  u64 first = part.x1, end = part.x1;
+  if (const u64 times = input.x_den; input.x_num == 1 && times <= 2) {
+    first = min(max(times * area.x0, round_up<u64>(part.x0, times)), end);
+    end = std::clamp<u64>(times * area.x1, first, part.x1);
+    const i32* from = row + (first < end ? first / times - area.x0 : 0);
+    constexpr u32 n = kLanes<i32>;
+    for (u64 x = first; x < end; x += times * n, from += n) {
+      Ints v = load<Ints>(from);
+      i32* to = out + (x - part.x0);
+      store(to, times == 1 ? v : zip<0>(v, v));
+      if (times == 2) store(to + n, zip<1>(v, v));
     }
   }
+  plainly(part.x0, first), plainly(end, part.x1);
   if (!input.entries) return;
   const i32* palette = &piece.palettes[input.palette];
   const i64 bias = input.index_bias, last = input.entries - 1;

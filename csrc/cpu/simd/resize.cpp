@@ -11,7 +11,7 @@ namespace {
 constexpr u32 kN = kLanes<float>;
 
 // The input is taken this many elements at a time, to stay in cache.
-constexpr u32 kChunk = 256;
+constexpr u32 kChunk = 384;
 
 // What a pass filters.
 enum class Signal { Samples, PresentSamples, Absence };
@@ -78,9 +78,11 @@ class Resizer {
     const float* weights = &rows_.weights[row.weights];
     const u32 taps = row.end - row.first;
     auto some = [&](u32 x, auto vectors) J2K_LAMBDA {
-      Floats sums[decltype(vectors)::value]{};
+      constexpr u32 n = decltype(vectors)::value;
+      Floats sums[n];
+      unrolled<n>([&](auto i) J2K_LAMBDA { sums[i] = Floats{}; });
       for (u32 j = 0; j < taps; ++j) {
-        unrolled<decltype(vectors)::value>([&](auto i) J2K_LAMBDA {
+        unrolled<n>([&](auto i) J2K_LAMBDA {
           Ints v = load<Ints>(from + j * pitch + x + i * kN);
           Ints absent = Words(v) == u32(ABSENT);
           if (SIGNAL == Signal::PresentSamples) v &= ~absent;
@@ -88,7 +90,7 @@ class Resizer {
           sums[i] = fused(Floats(v), splat(weights[j]), sums[i]);
         });
       }
-      std::memcpy(to + x, sums, sizeof sums);
+      unrolled<n>([&](auto i) J2K_LAMBDA { store(to + x + i * kN, sums[i]); });
     };
     u32 x = 0;
     for (; x + 4 * kN <= count; x += 4 * kN)

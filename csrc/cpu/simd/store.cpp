@@ -29,7 +29,7 @@ bool synthesise(const StoreJob& job, Rect part) {
 
   Writer writer(
       store.target, store.planes, store.mct ? Writer::Colour : Writer::Centred,
-      job.buffers);
+      *job.buffers);
   for (u32 y = part.y0; y < part.y1; ++y) {
     std::array<const T*, 3> rows{};
     for (u32 c = 0; c < store.planes; ++c) rows[c] = sources[c]->row(y);
