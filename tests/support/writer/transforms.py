@@ -10,7 +10,7 @@ TO_RGB = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]])
 def _lift(x, start, reversible, inverse):
     """Down the columns of interleaved `x`, in place."""
     if len(x) == 1 and start % 2:
-        halved = np.fix(x / 2) if reversible else x / 2
+        halved = np.trunc(x / 2) if reversible else x / 2
         x[:] = halved if inverse else x * 2
     if len(x) < 2:
         return
