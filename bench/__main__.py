@@ -181,6 +181,7 @@ def main(argv: list[str] | None = None) -> int:
         try:
             for row in SECTIONS[name](session):
                 rows.append(row)
+                print(*map(cell, row.values()), sep=" | ", file=sys.stderr)
         except WrongPixels as error:
             report["failures"][name] = str(error)
         report["sections"][name] = rows

@@ -90,7 +90,6 @@ def test_template_arguments_reach_the_source_in_order(gpu, capfd):
 
 OTHER_ARGUMENTS = [
     ("GROUP", 32),
-    ("TURNS", 1 if GPU == "cuda" else 2),
     ("COLUMNS", 4),
     ("PACKED", False),
     ("NARROW", mx.int32),

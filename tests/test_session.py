@@ -269,7 +269,7 @@ class Sneaky(int):
         ("GROUP", 512),
         ("GROUP", "64"),
         ("GROUP", Sneaky(64)),
-        ("TURNS", True),
+        ("COLUMNS", 4.0),
         ("PACKED", 1),
         ("NARROW", mx.float16),
     ],

@@ -134,11 +134,8 @@ class Decoder:
         shapes = prepared._shapes()
         if len(shapes) > 1 and not prepared._errors:
             raise ragged(shapes, prepared._plan.indices)
-        array = self._array(prepared)
-        if not isinstance(batch, list) and is_source(batch):
-            array = array[0]
-            mx.eval(array)
-        return array
+        prepared._lone = not isinstance(batch, list) and is_source(batch)
+        return self._array(prepared)
 
     def decode_components(
         self,
@@ -337,9 +334,13 @@ class Decoder:
         result = self._start(prepared, background=False).wait()
         if result.errors:
             raise first_of(result.errors)
+        array = result.array
+        if prepared._lone and array.ndim == 4:
+            array = array[0]
+            mx.eval(array)
         for message in result.warnings.values():
             warnings.warn(message, stacklevel=3)
-        return result.array
+        return array
 
     def _start(self, prepared: Prepared, background: bool) -> Pending:
         backend, stream = self._route(self._stream_of(prepared._checked))
@@ -373,6 +374,7 @@ class Decoder:
             )
         kernel = prepared._checked.get("kernel") or self._kernel
         if backend == "cpu":
+            shapes = [shape[prepared._lone :] for shape in shapes]
             work = (self._resources, plan, shapes, self._simd, background)
             if self._requested == "cpu" and _upload.helps(stream, size):
                 return _upload.start(*work, stream, kernel)

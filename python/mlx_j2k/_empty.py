@@ -13,10 +13,13 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from ._types import Shape
+from ._types import DTYPES, Shape
 
 # Below this many bytes, filling is quicker than asking a file.
 _LEAST = 4 << 20
+# Below this many, copying junk is quicker than waking MLX's thread to fill.
+_COPIED = 512 << 10
+_NUMPY = {t: np.dtype(str(t).rpartition(".")[2]) for t in DTYPES if t != mx.bfloat16}
 
 
 class _HeaderOnly(io.BytesIO):
@@ -24,8 +27,8 @@ class _HeaderOnly(io.BytesIO):
 
     def __init__(self, shape: Shape, dtype: mx.Dtype) -> None:
         # NumPy has no bfloat16, which MLX saves as two opaque bytes.
-        name = "V2" if dtype == mx.bfloat16 else str(dtype).rpartition(".")[2]
-        header = {"descr": np.dtype(name).str, "fortran_order": False, "shape": shape}
+        name = _NUMPY.get(dtype, np.dtype("V2")).str
+        header = {"descr": name, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(self, header)
         self.seek(0)
 
@@ -35,7 +38,10 @@ class _HeaderOnly(io.BytesIO):
 
 def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
     """A new, evaluated array in host memory, with any contents."""
-    if math.prod(shape) * dtype.size < _LEAST:
+    size = math.prod(shape) * dtype.size
+    if size < _COPIED and dtype in _NUMPY:
+        return mx.array(np.empty(shape, _NUMPY[dtype]))
+    if size < _LEAST:
         array = mx.zeros(shape, dtype, stream=mx.cpu)
         mx.eval(array)
         return array

@@ -51,8 +51,6 @@ def _limits(backend: str, index: int) -> _Limits:
     most = min(info.max_threadgroup_size, info.shared_memory_size // 8192 * 32)
     defaults: Template = (
         ("GROUP", 128 if most >= 128 else 64),
-        # An Apple GPU's instruction cache has no room for unrolled loops.
-        ("TURNS", 2 if backend == "cuda" else 1),
         ("COLUMNS", 8),
         ("PACKED", True),
         ("NARROW", mx.int16),

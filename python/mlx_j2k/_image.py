@@ -209,14 +209,17 @@ def _bytes_of(source: Any) -> bytes:
         return view.tobytes()
 
 
+_SOURCE_TYPES = (bytes, str, Image, bytearray, memoryview, os.PathLike)
+
+
 def is_source(batch: object) -> bool:
     """Whether this is one source, rather than a sequence of them."""
+    if isinstance(batch, _SOURCE_TYPES):
+        return True
     if isinstance(batch, np.ndarray):
         return batch.ndim < 2 and batch.dtype.kind not in "OSU"
     if isinstance(batch, mx.array):
         return batch.ndim < 2
-    if isinstance(batch, str | bytes | bytearray | memoryview | os.PathLike | Image):
-        return True
     return hasattr(batch, "read") or hasattr(batch, "buffer_info")
 
 

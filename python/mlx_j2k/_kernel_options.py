@@ -13,7 +13,6 @@ Template = tuple[tuple[str, Value], ...]
 # The values that each parameter may take. docs/architecture.md says what they do.
 PARAMETERS: dict[str, tuple[Value, ...]] = {
     "GROUP": (32, 64, 128),
-    "TURNS": (1, 2),
     "COLUMNS": (4, 8),
     "PACKED": (False, True),
     "NARROW": (mx.int16, mx.int32),

@@ -45,7 +45,7 @@ class Spec(NamedTuple):
 
 # In the order of j2k::gpu::Kernel. The bits of a variant are the kinds in jobs.h.
 SPECS = (
-    Spec("classic", ("TURNS",), "ClassicShared", group=32),
+    Spec("classic", (), "ClassicShared", group=32),
     Spec("ht", ("GROUP",), "HtShared<GROUP>"),
     Spec(
         "coefficients",

@@ -37,6 +37,7 @@ class Prepared(Sequence[Image]):
         self._options = options
         self._settings = settings
         self._plan = plan
+        self._lone = False  # the CPU may leave out the batch axis
         self._images: dict[int, Image] = {}
         self._errors: dict[int, DecodeError] = {
             i: KINDS[fault](self._message(i, cause))

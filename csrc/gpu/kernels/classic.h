@@ -146,7 +146,7 @@ FN void write_back(
 
 // A cleanup that the stream lacks (`coded` false) still runs, to write the
 // plane.
-template <u32 KIND, int TURNS>
+template <u32 KIND>
 FN void pass(
     THREAD Lane& l, BlockState b, bool coded, DEVICE Quad* plane, bool last) {
   u32 pitch = 4 * b.quads * b.lanes;
@@ -173,10 +173,9 @@ FN void pass(
     }
     stage<KIND>(l, b, s);
     if (survey<KIND>(l, b, s, coded, left_sig, beyond)) {
-      if (KIND == PROPAGATE)
-        propagate<TURNS>(l, left_sig >> 18, left_neg >> 18);
-      if (KIND == REFINE) refine<TURNS>(l);
-      if (KIND == CLEANUP) clean_up<TURNS>(l, left_sig >> 18, left_neg >> 18);
+      if (KIND == PROPAGATE) propagate(l, left_sig >> 18, left_neg >> 18);
+      if (KIND == REFINE) refine(l);
+      if (KIND == CLEANUP) clean_up(l, left_sig >> 18, left_neg >> 18);
     }
     write_back<KIND>(l, b, s, plane, last);
     first = first + 4 < b.quads ? first + 4 : 0;
@@ -193,7 +192,6 @@ FN void skip_segmentation_symbols(THREAD Lane& l) {
 }
 
 // `planes` is the most in the group, whose blocks all end together.
-template <int TURNS>
 FN void decode_block(
     Call call, THREAD Lane& l, ClassicJob job, BlockState b, u32 planes) {
   u32 style = job.style, passes = job.passes;
@@ -223,11 +221,11 @@ FN void decode_block(
     DEVICE Quad* plane = b.signs + (i / 3 + 1) * b.quads * stripes;
     if (raw) enter_raw(l);
     if (kind == PROPAGATE) {
-      pass<PROPAGATE, TURNS>(l, b, true, plane, false);
+      pass<PROPAGATE>(l, b, true, plane, false);
     } else if (kind == REFINE) {
-      pass<REFINE, TURNS>(l, b, true, plane, false);
+      pass<REFINE>(l, b, true, plane, false);
     } else {
-      pass<CLEANUP, TURNS>(l, b, wanted, plane, step + 1 == steps);
+      pass<CLEANUP>(l, b, wanted, plane, step + 1 == steps);
       if (style & SEGMENTATION) skip_segmentation_symbols(l);
     }
     if (raw) leave_raw(l);
@@ -235,7 +233,6 @@ FN void decode_block(
 }
 
 // Groups of 32 threads. Section 0 has the groups and section 1 the blocks.
-template <int TURNS>
 FN void classic(Call call, SHARED ClassicShared& chip) {
   u32 lane = call.id % LANES;
   fill_tables(chip, lane);
@@ -254,11 +251,9 @@ FN void classic(Call call, SHARED ClassicShared& chip) {
   if (lane >= group.count) return;
 
   Lane l;
-  // `stage` is 0. Not knowing that, the compiler keeps these addresses in
-  // registers rather than work them out again in every turn.
-  l.chip = &chip + launch->stage;
-  l.zero = l.chip->zero + 512 * job.orientation;
-  l.flip = l.chip->flip;
+  l.chip = &chip;
+  l.zero = chip.zero + 512 * job.orientation;
+  l.flip = chip.flip;
   l.cells = (SHARED LaneQuads*)(chip.cells[0] + lane);
   l.window = (SHARED LaneWords*)(chip.window[0] + lane);
   l.contexts = (SHARED LaneWords*)(chip.contexts[0] + lane);
@@ -271,7 +266,7 @@ FN void classic(Call call, SHARED ClassicShared& chip) {
       (job.place.width + 15) / 16,
       job.style & CAUSAL ? 0 : u32(ROW),
       out + job.masks};
-  decode_block<TURNS>(call, l, job, b, planes);
+  decode_block(call, l, job, b, planes);
 }
 
 } // namespace j2k

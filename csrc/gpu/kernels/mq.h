@@ -9,7 +9,7 @@ namespace j2k {
 enum : u32 {
   LANES = 32,
   WINDOW = 4,                // Quads of the stream that are kept on chip
-  LIMIT = WINDOW * 128 - 64, // two turns of a loop read less than 64 bits
+  LIMIT = WINDOW * 128 - 64, // a turn of a loop looks at 64 bits
 };
 
 // Contexts 0 to 8 are zero coding, and the five for signs follow from SIGN.
