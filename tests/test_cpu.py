@@ -148,8 +148,8 @@ def test_working_memory_is_kept_within_the_cache_limit():
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_large_outputs_are_ordinary_arrays(dtype):
-    shape = (3, 1025, 1024, 2)
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 1025, 1024, 2)])
+def test_outputs_are_ordinary_arrays(shape, dtype):
     first, second = empty(shape, dtype), empty(shape, dtype)
     assert (first.shape, first.dtype) == (shape, dtype)
     for array, byte in ((first, 1), (second, 2)):
