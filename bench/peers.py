@@ -161,9 +161,6 @@ def nvimagecodec(workload: Workload, threads: int) -> Iterator[Contender]:
     count = len(workload.files)
     for streams in dict.fromkeys(min(n, count) for n in NVIMAGECODEC_STREAMS):
         decoder = _nvimagecodec_decoder(threads, streams)
-        # One image first, since it logs several lines for each that it refuses.
-        if decoder.decode(workload.files[0], params=params) is None:
-            raise CannotDecode("no image")
         yield Contender(f"{streams} streams", decode, pixels)
 
 

@@ -11,6 +11,11 @@ namespace {
 template <class T>
 using Rows = std::optional<nb::ndarray<const T, nb::ndim<2>, nb::c_contig>>;
 
+struct PyOptions {
+  Options options;
+  Rows<float> scale, offset; // which the requests point into
+};
+
 template <class T, class F>
 void set_rows(Options& options, const Rows<T>& rows, F set) {
   if (!rows) return;
@@ -25,12 +30,12 @@ void set_rows(Options& options, const Rows<T>& rows, F set) {
 }
 
 void make_options(
-    Options* self, Rows<i64> region, Rows<i64> reduce, Rows<i64> layers,
+    PyOptions* self, Rows<i64> region, Rows<i64> reduce, Rows<i64> layers,
     Rows<i64> color, Rows<i64> is_signed, Rows<i64> flip, Rows<float> scale,
     Rows<float> offset, Rows<float> clip, std::vector<u32> channels,
     std::optional<std::array<u32, 2>> size, std::optional<u32> type,
     double fill, bool planar, bool components) {
-  Options& o = *new (self) Options;
+  Options& o = (new (self) PyOptions{{}, scale, offset})->options;
   o.requests.resize(1);
   set_rows(o, region, [](Request& r, auto v) {
     if (v[2]) r.region = Region{v[0], v[1], v[2], v[3]};
@@ -45,11 +50,8 @@ void make_options(
   });
   set_rows(
       o, flip, [](Request& r, auto v) { r.flip_y = v[0], r.flip_x = v[1]; });
-  set_rows(
-      o, scale, [](Request& r, auto v) { r.scale.assign(v.begin(), v.end()); });
-  set_rows(o, offset, [](Request& r, auto v) {
-    r.offset.assign(v.begin(), v.end());
-  });
+  set_rows(o, scale, [](Request& r, auto v) { r.scale = v; });
+  set_rows(o, offset, [](Request& r, auto v) { r.offset = v; });
   set_rows(o, clip, [](Request& r, auto v) { r.low = v[0], r.high = v[1]; });
   o.scaled = scale || offset, o.clipped = bool(clip);
   o.channels = std::move(channels), o.size = size;
@@ -58,12 +60,13 @@ void make_options(
 }
 
 PyPlan plan_batch(
-    nb::object batch, Options options, ThreadPool& pool, bool strict,
+    nb::object batch, const PyOptions& given, ThreadPool& pool, bool strict,
     u64 max_samples, u64 piece_samples, bool keep_parses,
     const std::map<u32, std::string>& corrupt) {
   PyBatch& images = nb::cast<PyBatch&>(batch);
   size_t count = images.plain.size();
   auto image = [&](size_t i) { return images.image(i, keep_parses); };
+  Options options = given.options;
   options.strict = strict;
   options.max_samples = max_samples, options.piece_samples = piece_samples;
   for (auto& [index, cause] : corrupt) {
@@ -91,7 +94,7 @@ auto by_index(const std::vector<std::optional<Error>>& errors) {
 } // namespace
 
 void bind_plans(nb::module_& m) {
-  nb::class_<Options>(m, "Options")
+  nb::class_<PyOptions>(m, "Options")
       .def(
           "__init__", make_options, "region"_a = nb::none(),
           "reduce"_a = nb::none(), "layers"_a = nb::none(),

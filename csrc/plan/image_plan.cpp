@@ -69,7 +69,7 @@ class ImagePlanner {
       channels.resize(all);
       std::iota(channels.begin(), channels.end(), 0);
     }
-    auto pick = [&](const std::vector<float>& values, size_t i, float none) {
+    auto pick = [&](std::span<const float> values, size_t i, float none) {
       if (values.size() > 1 && values.size() != channels.size()) {
         fail(
             Fault::Unsupported, "scale or offset has ", values.size(),

@@ -19,7 +19,8 @@ struct Request {
   Color color = Color::Auto;
   std::optional<bool> is_signed;
   bool flip_y = false, flip_x = false;
-  std::vector<float> scale, offset; // none, one for all, or one a channel
+  // None, one for all, or one a channel. Whoever makes the Options keeps them.
+  std::span<const float> scale, offset;
   float low = -INFINITY, high = INFINITY;
   std::optional<Error> known_error; // it fails with this, unread
 };

@@ -148,7 +148,9 @@ Plan make_plan(
       if (image.error) image.pieces = filled(group, options.piece_samples);
       for (Piece& piece : image.pieces) {
         piece.image = group.images[slot], piece.group = g, piece.slot = slot;
-        if (plan.format.scaled) saturate(piece, plan.format.type);
+        if (plan.format.scaled && !is_float(plan.format.type)) {
+          saturate(piece, plan.format.type);
+        }
         plan.pieces.push_back(std::move(piece));
       }
     }

@@ -124,7 +124,7 @@ def _signed(value: Any, count: int) -> _Table:
 def _flip(value: Any, count: int) -> _Table:
     expected = "booleans (vertical, horizontal)"
     rows = _rows("flip", value, count, 2, expected, "biu")
-    if rows.min() < 0 or rows.max() > 1:
+    if rows.dtype != bool and (rows.min() < 0 or rows.max() > 1):
         raise _wrong("flip", expected, value)
     return np.ascontiguousarray(rows, np.int64)
 
@@ -135,6 +135,8 @@ def _float32(array: _Table) -> _Table:
 
 
 def _factors(name: str, value: Any, count: int) -> _Table:
+    if type(value) is float and abs(value) < 1e38:  # the usual case, quickly
+        return np.array([[value]], np.float32)
     expected = f"a finite number, or of shape (C,), ({count}, 1) or ({count}, C)"
     rows = _float32(np.atleast_2d(_numbers(name, value, expected, "iuf")))
     fits = rows.ndim == 2 and rows.size and len(rows) in (1, count)

@@ -41,7 +41,11 @@ class Choices {
       if (below(2)) request.reduce.reset();
     }
     options.scaled = rarely(), options.clipped = rarely();
-    if (options.scaled) request.scale = {std::ldexp(-1.f, below(64) - 16)};
+    static float scale;
+    if (options.scaled) {
+      scale = std::ldexp(-1.f, below(64) - 16);
+      request.scale = {&scale, 1};
+    }
     if (options.clipped) request.low = -3, request.high = float(below(256));
     if (below(2)) options.type = Type(below(F32 + 1));
     options.planar = rarely();

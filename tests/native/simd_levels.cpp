@@ -25,7 +25,8 @@ std::vector<std::pair<const char*, Options>> scenarios() {
 
   Options scaled = plain;
   scaled.requests[0].layers = 1;
-  scaled.requests[0].scale = {1 / 255.f};
+  static const float scale = 1 / 255.f;
+  scaled.requests[0].scale = {&scale, 1};
   scaled.scaled = true;
   scaled.type = F16;
 
