@@ -93,8 +93,8 @@ std::vector<Share> shares_of(const Piece& piece) {
 }
 
 u32 classic_span(u64 blocks, u32 threads, u32 lanes) {
-  u64 vectors = threads == 1 ? 8 : blocks / (4 * threads * lanes);
-  if (vectors) return u32(min<u64>(vectors, 8)) * lanes;
+  if (threads == 1) return 8 * lanes;
+  if (blocks >= 8 * threads * lanes) return 2 * lanes;
   // A few blocks are done sooner when they are dealt out singly.
   u32 each = ceil_div(blocks, threads);
   return each < 12 ? 1 : min(each, lanes);
