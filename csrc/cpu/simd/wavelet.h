@@ -3,8 +3,8 @@
 // Both directions use one recurrence. Given the samples (a, b) at positions
 // (p, p + 1) and the previous b, a step lifts a and leaves the pair at
 // (p - 1, p). Along a row, "previous" is the lane before; down a column, it is
-// what the same step saw in the last pair of rows. So one loop does all steps
-// of both directions in registers, and its output lags by kSteps positions.
+// what the same step saw in the last pair of rows. So a loop can do steps of
+// both directions in registers, and the output lags by kSteps positions.
 #pragma once
 
 #include "cpu/kernels.h"
