@@ -6,6 +6,15 @@
 
 namespace j2k {
 
+// Leaves the core to its other hardware thread for a moment.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
 // For waits that are shorter than it takes a sleeping thread to wake. False if
 // the time runs out first.
 template <class F>
@@ -13,7 +22,9 @@ bool spin_until(
     F&& ready, std::chrono::milliseconds time = std::chrono::milliseconds(1)) {
   if (ready()) return true;
   auto end = std::chrono::steady_clock::now() + time;
-  while (!ready()) {
+  for (unsigned turn = 1; !ready(); ++turn) {
+    relax();
+    if (turn % 128) continue;
     if (std::chrono::steady_clock::now() > end) return false;
     std::this_thread::yield();
   }
@@ -25,7 +36,7 @@ class SpinLock {
  public:
   void lock() {
     while (held_.exchange(true, std::memory_order_acquire)) {
-      std::this_thread::yield();
+      spin_until([this] { return !held_.load(std::memory_order_relaxed); });
     }
   }
   void unlock() { held_.store(false, std::memory_order_release); }
