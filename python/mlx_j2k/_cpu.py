@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import mlx.core as mx
-
 from . import _core
 from ._empty import empty
 from ._resources import Resources

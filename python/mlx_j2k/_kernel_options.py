@@ -85,6 +85,7 @@ class KernelOptions:
 def check_kernel(kernel: object) -> KernelOptions:
     if not isinstance(kernel, KernelOptions):
         raise TypeError(
-            f"[decode] Expected kernel to be KernelOptions, got {type(kernel).__name__}."
+            "[decode] Expected kernel to be KernelOptions, "
+            f"got {type(kernel).__name__}."
         )
     return kernel
