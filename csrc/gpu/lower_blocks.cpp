@@ -19,7 +19,8 @@ constexpr u32 kPrefetch = 2048;
 u32 kind_of(const Block& block) {
   if (!block.passes) return CLEAR;
   if (!(block.style & HT)) return ASSEMBLE;
-  if (block.passes > 1 || block.roi || block.width > 64) return GENERAL_HT;
+  if (block.roi || block.width > 64) return GENERAL_HT;
+  if (block.passes > 1) return REFINED_HT;
   return block.width > 32 ? MAGSGN_WIDE : MAGSGN_SLIM;
 }
 
@@ -62,7 +63,7 @@ void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
     at.scratch +=
         stream_quads(block) + masks * across * ((block.height + 3u) / 4);
   } else if (kind != CLEAR) {
-    at.coded += block.bytes / 16 + 1;
+    at.coded += block.bytes / 16 + (block.passes > 1 ? 2 : 1);
     if (kind != GENERAL_HT) at.records += across * ((block.height + 1u) / 2);
   }
 }
@@ -126,16 +127,18 @@ ClassicJob classic_job(
 }
 
 HtJob ht_job(
-    const Piece& piece, const Block& b, u32 kind, Place place,
-    const BlockCounts& at, Quad* quads) {
+    const Piece& piece, const Block& b, Place place, const BlockCounts& at,
+    Quad* quads) {
   auto chunks = piece.chunks_of(b);
-  copy(chunks, quads + at.coded);
   u32 cleanup = chunks[0].size, suffix = ht_suffix(chunks[0].data, cleanup);
+  u32 coded = u32(at.coded);
+  if (b.passes > 1) quads[coded++].a = b.bytes - cleanup;
+  copy(chunks, quads + coded);
   return {
       place,
-      u32(at.coded * 16),
+      coded * 16,
       suffix ? cleanup | suffix << 16 : 0,
-      kind == GENERAL_HT ? b.bytes - cleanup : u32(at.records),
+      u32(at.records),
       b.planes,
       b.low,
       b.roi,
@@ -212,7 +215,7 @@ void write_blocks(
           classic_job(piece, b, place, at, tables.quads);
     } else {
       tables.at<HtJob>(table, at.jobs[kind]) =
-          ht_job(piece, b, kind, place, at, tables.quads);
+          ht_job(piece, b, place, at, tables.quads);
     }
     count(piece, b, kind, at);
   };

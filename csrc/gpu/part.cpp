@@ -24,6 +24,12 @@ u64 groups_for(u64 items, u64 per_group) {
   return (items + per_group - 1) / per_group;
 }
 
+// The HT kernel takes these three tables as one.
+u64 fast_ht(const BlockCounts& blocks) {
+  return blocks.jobs[MAGSGN_WIDE] + blocks.jobs[MAGSGN_SLIM] +
+         blocks.jobs[REFINED_HT];
+}
+
 void check_size(u64 count, u64 most) {
   if (count < most) return;
   fail(
@@ -118,8 +124,7 @@ u64 Part::device_bytes() const {
 }
 
 u64 Part::status_bytes() const {
-  const auto& jobs = blocks_.jobs;
-  return jobs[MAGSGN_WIDE] + jobs[MAGSGN_SLIM] + jobs[GENERAL_HT];
+  return fast_ht(blocks_) + blocks_.jobs[GENERAL_HT];
 }
 
 // The coded bytes come first, in the order of the tasks.
@@ -261,7 +266,7 @@ void Part::add_block_steps() {
   if (status_bytes()) {
     std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
   }
-  if (u64 count = blocks_.jobs[MAGSGN_WIDE] + blocks_.jobs[MAGSGN_SLIM]) {
+  if (u64 count = fast_ht(blocks_)) {
     Launch launch{};
     launch.sections[0] = {0, tables_.blocks[MAGSGN_WIDE], u32(count), 0};
     launch.constants = constants_;
@@ -276,7 +281,7 @@ void Part::add_block_steps() {
           groups_for(
               blocks_.jobs[GENERAL_HT], max(4 * device_.schedulers, 256u)),
           1, 32));
-  const u32 per_group[BLOCK_KINDS] = {2, 4, 1, 1, launch.pairs};
+  const u32 per_group[BLOCK_KINDS] = {2, 4, 2, 1, 1, launch.pairs};
   u64 groups = 0, status = 0;
   for (u32 kind = 0; kind < BLOCK_KINDS; ++kind) {
     Section& s = launch.sections[kind] = section(kind);
@@ -318,7 +323,7 @@ void Part::add_level_steps() {
 std::vector<u32> Part::corrupt_images(const u8* status) const {
   std::vector<u32> images;
   if (!std::memchr(status, 1, status_bytes())) return images;
-  for (u32 kind : {MAGSGN_WIDE, MAGSGN_SLIM, GENERAL_HT}) {
+  for (u32 kind : {MAGSGN_WIDE, MAGSGN_SLIM, REFINED_HT, GENERAL_HT}) {
     for (size_t i = 0; i < tasks_.size(); ++i) {
       const BlockCounts& end =
           i + 1 < tasks_.size() ? tasks_[i + 1].at : blocks_;

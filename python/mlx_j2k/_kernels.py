@@ -51,7 +51,7 @@ SPECS = (
         "coefficients",
         ("KINDS", "GROUP", "NARROW"),
         "CoefficientsShared<GROUP>",
-        variants=(0b1100, 0b1011),
+        variants=(0b11000, 0b10011),
     ),
     Spec(
         "wavelet",

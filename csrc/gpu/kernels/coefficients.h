@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gpu/kernels/magsgn.h"
-#include "portable/ht_block.h"
+#include "gpu/kernels/refine.h"
 
 namespace j2k {
 
@@ -41,7 +41,7 @@ FN void append_planes(
     UNROLL for (u32 k = 0; k < 6; ++k) {
       u32 bits = k < count ? masks[(first + k) * pitch] : 0;
       UNROLL for (u32 r = 0; r < 4; ++r) {
-        rows.v[r] = 2 * rows.v[r] + (bits >> r & 0x41041);
+        rows.v[r] = 2 * rows.v[r] + (bits >> r & ROW);
       }
     }
     UNROLL for (u32 i = 0; i < 16; ++i) {
@@ -88,7 +88,7 @@ FN void clear(Call call, bool narrow, Place place) {
   }
 }
 
-// Refinement passes, ROI or more than 64 columns: a thread takes a block, and
+// An ROI or more than 64 columns: a thread takes a block, and
 // with few blocks a SIMD group takes only `pairs` of them.
 FN void general_ht(Call call, Section section) {
   u32 share = call.launch->pairs, lane = call.id % 32;
@@ -99,7 +99,7 @@ FN void general_ht(Call call, Section section) {
   b.cleanup = (DEVICE const u8*)call.tables + job.coded;
   b.cleanup_bytes = job.sizes & 0xFFFF;
   b.refinement = b.cleanup + b.cleanup_bytes;
-  b.refinement_bytes = job.extra;
+  b.refinement_bytes = (job.flags & 3) > 1 ? refinement_bytes(call, job) : 0;
   b.width = job.place.width, b.height = job.place.height;
   b.planes = job.planes, b.low = job.low, b.roi = job.roi;
   b.passes = job.flags & 3, b.causal = job.flags & 4,
@@ -113,14 +113,12 @@ FN void general_ht(Call call, Section section) {
       !decode_ht_block(b, (DEVICE const u16*)table));
 }
 
-template <class C>
-FN void magsgn_of(
+template <u32 KINDS, class C>
+FN void fast_ht(
     Call call, u32 kind, Section section, SHARED MagSgnShared& shared) {
-  if (kind == MAGSGN_WIDE) {
-    magsgn<C, 16>(call, section, shared);
-  } else {
-    magsgn<C, 8>(call, section, shared);
-  }
+  if (kind == MAGSGN_SLIM) return magsgn<C, 8>(call, section, shared);
+  magsgn<C, 16>(call, section, shared);
+  if (is<KINDS>(kind, REFINED_HT)) refine_ht<C>(call, section);
 }
 
 template <int KINDS, int GROUP, class NARROW>
@@ -130,11 +128,11 @@ FN void coefficients(Call call, SHARED CoefficientsShared<GROUP>& shared) {
   u32 index = call.id / 32 - section.first_group;
   bool narrow = sizeof(NARROW) == 2 && call.launch->narrow;
   SHARED MagSgnShared& own = shared.groups[call.id % GROUP / 32];
-  bool fast_ht = is<KINDS>(kind, MAGSGN_WIDE) || is<KINDS>(kind, MAGSGN_SLIM);
-  if (fast_ht && narrow) {
-    magsgn_of<NARROW>(call, kind, section, own);
-  } else if (fast_ht) {
-    magsgn_of<i32>(call, kind, section, own);
+  bool teams = (KINDS >> MAGSGN_WIDE & 1) && kind <= REFINED_HT;
+  if (teams && narrow) {
+    fast_ht<KINDS, NARROW>(call, kind, section, own);
+  } else if (teams) {
+    fast_ht<KINDS, i32>(call, kind, section, own);
   } else if (is<KINDS>(kind, ASSEMBLE)) {
     assemble(call, narrow, jobs_of<ClassicJob>(call, section)[index]);
   } else if (is<KINDS>(kind, CLEAR)) {

@@ -5,6 +5,9 @@
 
 namespace j2k {
 
+// Row 0 of a cell of 4 by 4 samples, whose column c and row r are bit 6c + r.
+enum : u32 { ROW = 0x41041 };
+
 // A kernel's buffers, and which thread this is.
 struct Call {
   DEVICE const Quad* tables;

@@ -229,7 +229,7 @@ FN void ht(Call call, SHARED HtShared<GROUP>& shared) {
   DEVICE const u8* bytes = (DEVICE const u8*)call.tables;
   SHARED const u32* table = (SHARED const u32*)shared.tables;
   SHARED u32* ring = shared.rings + member / 32 * VLC_RING + member % 32;
-  DEVICE Words* out = (DEVICE Words*)call.out + job.extra;
+  DEVICE Words* out = (DEVICE Words*)call.out + job.records;
   Vlc vlc;
   vlc.start(bytes, job);
   vlc.template row<true>(bytes, table, ring, out);

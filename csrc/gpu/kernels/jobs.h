@@ -14,6 +14,7 @@ struct alignas(16) Quad {
 enum BlockKind : u32 {
   MAGSGN_WIDE, // up to 64 samples across
   MAGSGN_SLIM, // up to 32
+  REFINED_HT,  // as MAGSGN_WIDE, then SigProp and MagRef
   ASSEMBLE,
   CLEAR,
   GENERAL_HT,
@@ -73,9 +74,9 @@ struct alignas(16) ClassicGroup {
 
 struct alignas(16) HtJob {
   Place place;
-  u32 coded; // in bytes, a multiple of 16; refinement follows cleanup
-  u32 sizes; // Lcup | Scup << 16, or 0 if these are invalid
-  u32 extra; // GENERAL_HT: Lref. Else its first record, in Quads
+  u32 coded;   // in bytes, a multiple of 16; refinement follows cleanup
+  u32 sizes;   // Lcup | Scup << 16, or 0 if these are invalid
+  u32 records; // the first, in Quads
   u8 planes, low, roi;
   u8 flags; // passes | causal << 2 | reversible << 3
 };

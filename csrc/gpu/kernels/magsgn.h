@@ -196,7 +196,8 @@ FN void magsgn(Call call, Section section, SHARED MagSgnShared& shared) {
   SHARED u32* ring = shared.rings + lane / TEAM * MAGSGN_RING;
   DEVICE const u8* bytes = (DEVICE const u8*)call.tables;
   HtJob job = jobs_of<HtJob>(call, section)[min(index, section.count - 1)];
-  DEVICE const Quad* all_records = (DEVICE const Quad*)call.second + job.extra;
+  DEVICE const Quad* all_records =
+      (DEVICE const Quad*)call.second + job.records;
   u32 scale = shl(job.flags & 8 ? 1 : 2, job.low);
   u32 limit = job.planes - job.low + 1u,
       row_quads = (job.place.width + 15) / 16;

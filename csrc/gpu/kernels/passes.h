@@ -13,8 +13,8 @@
 namespace j2k {
 
 enum : u32 {
-  ROW = 0x41041,   // row 0 of a cell
-  CELL = 15 * ROW, // all of it
+
+  CELL = 15 * ROW, // all of a cell
   MORE = 1u << 31, // set in every staged cell, clear in the two that end them
 };
 
