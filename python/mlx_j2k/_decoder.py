@@ -112,6 +112,8 @@ class Decoder:
         self._closed = False
         if insists_on_gpu:
             self._route(self._stream)
+        on_host = self.device.type == mx.cpu and self._expected(self._stream) == "cpu"
+        self._direct = on_host and transfer == "auto"
 
     @property
     def device(self) -> mx.Device:
@@ -130,6 +132,10 @@ class Decoder:
             DecodeError: Of the first failed image's kind.
             ValueError: If the images' shapes differ.
         """
+        if self._direct and not options and not self._closed:
+            array = _cpu.shortcut(self._resources, batch, self._max_samples, self._simd)
+            if array is not None:
+                return array
         prepared = self._prepare(batch, options)
         shapes = prepared._shapes()
         if len(shapes) > 1 and not prepared._errors:
@@ -366,8 +372,10 @@ class Decoder:
     ) -> Finish:
         plan, shapes = prepared._plan, prepared._shapes()
         size = sum(map(math.prod, shapes)) * DTYPES[plan.type].size
-        device = mx.Device(mx.cpu) if backend == "cpu" else _devices.device_of(stream)
-        if size > _devices.memory_of(device):
+        memory = _devices.HOST_MEMORY
+        if backend != "cpu":
+            memory = _devices.memory_of(_devices.device_of(stream))
+        if size > memory:
             raise LimitError(
                 f"[decode] The batch would take {size / 2**30:.1f} GiB, which is more "
                 "than the device has. Decode fewer images, or use region or reduce."

@@ -15,7 +15,8 @@ from ._errors import BackendUnavailableError
 Stream = mx.Stream | mx.ThreadLocalStream | mx.Device
 StreamLike = Stream | mx.DeviceType
 
-_PID = os.getpid()
+_forks: list[None] = []
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
 _thread = threading.local()
 
 
@@ -83,22 +84,23 @@ def usable(stream: Stream) -> Stream:
 
 
 def is_forked() -> bool:
-    return os.getpid() != _PID
+    return bool(_forks)
 
 
 def refuse_fork() -> None:
-    if is_forked():
+    if _forks:
         raise RuntimeError(
             "[decode] MLX hangs in a forked process. Start it with spawn instead, "
             'as in multiprocessing.get_context("spawn"), or use threads.'
         )
 
 
+HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def memory_of(device: mx.Device) -> int:
     """The most bytes that arrays on this device could ever take."""
-    if device.type == mx.gpu:
-        return _gpu_memory(index_of(device))
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return _gpu_memory(index_of(device)) if device.type == mx.gpu else HOST_MEMORY
 
 
 @cache
