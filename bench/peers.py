@@ -140,6 +140,8 @@ def nvimagecodec(workload: Workload, threads: int) -> Iterator[Contender]:
     """NVIDIA's batch interface to nvJPEG2000, reusing its output images."""
     from nvidia import nvimgcodec
 
+    if len(workload.files) == 1:
+        raise CannotDecode("version 0.9 can hang on a batch of one")
     cuda = ctypes.CDLL("libcuda.so.1")
     grey = workload.expected[0].shape[-1] == 1
     params = nvimgcodec.DecodeParams(

@@ -35,6 +35,9 @@ def stages(session: Session) -> Iterator[Row]:
         decoder = decoder_for(backend, session.most_threads)
         for workload in session.load(MAIN):
             workload.check(np.asarray(decode(decoder, workload.files)))
+            # On CUDA, the check left a buffer on the host that MLX would reuse.
+            mx.clear_cache()
+            session.timer(partial(decode, decoder, workload.files))
             before = dict(decoder.stats()["seconds"])
             start = time.perf_counter()
             for _ in range(STAGE_ROUNDS):
