@@ -217,14 +217,14 @@ class Gpu:
         # A launch that has no use for an earlier result is given the tables.
         first = second = tables
         status = None
-        for kernel, *step in steps:
+        for kernel, header, threads, words, kinds in steps:
             inputs = [tables] * 3 if kernel <= _HT else [tables, first, second]
             reports = part.status_bytes if kernel == _COEFFICIENTS else 0
-            header, threads, words, kinds = step
             launch = Launch(inputs, header, threads, words, kinds, address, reports)
             outputs = self._launch(SPECS[kernel], launch)
             if kernel == _COEFFICIENTS:
-                first, second, status = outputs[0], tables, outputs[-1]
+                first, second = outputs[0], tables
+                status = outputs[1] if self._backend == "metal" else None
             elif kernel == _CLASSIC:
                 first = outputs[0]
             else:
