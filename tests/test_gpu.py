@@ -60,6 +60,13 @@ def test_launches_do_not_grow_with_the_batch_or_its_variety(gpu):
     assert decoder.stats()["images"] == {"cpu": 0, "metal": 0, "cuda": 0, gpu: 49}
 
 
+def test_dropped_batches_do_not_pile_up(gpu):
+    decoder, batch = j2k.Decoder(gpu), files((20, 20))
+    for _ in range(5):
+        decoder.submit(batch)
+    assert len(decoder._resources.abandoned) <= 1
+
+
 def test_kernels_are_cached_by_stage_and_arguments(gpu):
     decoder = j2k.Decoder(gpu)
     decoder.warmup(files((64, 64)))

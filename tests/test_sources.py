@@ -95,6 +95,7 @@ def test_unreadable_paths_fail_alone(decoder, sample, tmp_path):
         tmp_path: "directory",
         tmp_path / "pipe": "regular file",
         tmp_path / ("long" * 99): "too long",
+        tmp_path / "a\0b": "null byte",
     }
     result = decoder.submit([*causes, sample.data]).wait()
     sample.check(result.array[-1])

@@ -17,9 +17,13 @@ Source source_of(nb::handle object, std::string& directory) {
     auto bytes = nb::borrow<nb::bytes>(object);
     return {{static_cast<const u8*>(bytes.data()), bytes.size()}, {}, {}};
   }
-  PyObject* encoded;
-  if (!PyUnicode_FSConverter(object.ptr(), &encoded)) throw nb::python_error();
-  std::string path = nb::steal<nb::bytes>(encoded).c_str();
+  nb::object name = nb::steal(PyOS_FSPath(object.ptr()));
+  if (name.is_valid() && nb::isinstance<nb::str>(name)) {
+    name = nb::steal(PyUnicode_EncodeFSDefault(name.ptr()));
+  }
+  if (!name.is_valid()) throw nb::python_error();
+  auto encoded = nb::borrow<nb::bytes>(name);
+  std::string path(encoded.c_str(), encoded.size());
   if (path.starts_with('/')) return {{}, std::move(path), {}};
   if (directory.empty()) directory = std::filesystem::current_path().string();
   return {{}, directory + '/' + path, {}};

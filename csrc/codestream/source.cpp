@@ -49,6 +49,9 @@ Reader::Reader(const Source& source, std::optional<Stamp>& stamp)
 }
 
 u64 Reader::open_file(std::optional<Stamp>& stamp) {
+  if (source_.path.find('\0') != std::string::npos) {
+    fail(Fault::Read, "the path has a null byte");
+  }
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   file_.descriptor =
       ::open(source_.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);

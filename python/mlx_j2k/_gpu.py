@@ -159,6 +159,8 @@ class Gpu:
 
         # Pinned memory may be reused only once the kernels are done with it.
         dropped = weakref.finalize(finish, resources.abandoned.append, land)
+        if self._backend != "cuda":
+            dropped.detach()
         return finish
 
     def pinned(self, size: int) -> memoryview:
