@@ -3,7 +3,9 @@
 #include <filesystem>
 
 #include "bindings/bindings.h"
+#include "plan/description.h"
 #include "plan/rendering.h"
+#include "plan/types.h"
 
 namespace j2k {
 namespace {

@@ -22,9 +22,8 @@ std::vector<u32> decode_cpu(
   std::deque<PyBuffer> buffers;
   std::vector<void*> data;
   for (const Group& g : plan.groups) {
-    u64 elements = g.images.size() * g.height * g.width * g.channels;
     buffers.emplace_back(arrays[data.size()]);
-    data.push_back(buffers.back().data(elements * size_of(plan.format.type)));
+    data.push_back(buffers.back().data(plan.bytes_of(g)));
   }
   WithoutGil release;
   return cpu::decode(plan, data, pool, simd_level, &cache);

@@ -12,6 +12,15 @@ struct BlockJob {
   void* out;
   u32 pitch;   // in coefficients
   bool narrow; // i16, only where Plane::bits <= 15; else i32
+
+  void put(u32 x, u32 y, i32 coefficient) const {
+    size_t at = size_t(y) * pitch + x;
+    if (narrow) {
+      static_cast<i16*>(out)[at] = i16(coefficient);
+    } else {
+      static_cast<i32*>(out)[at] = coefficient;
+    }
+  }
 };
 
 // Classic blocks near in this order make good groups; the costly come highest.

@@ -70,9 +70,7 @@ std::vector<u32> decode(
   std::vector<u32> corrupt;
   if (const Kernels* kernels = kernels_of(simd_level)) {
     for (size_t i = 0; i < arrays.size(); ++i) {
-      const Group& g = plan.groups[i];
-      size_t elements = g.images.size() * g.height * g.width * g.channels;
-      ask_for_huge_pages(arrays[i], elements * size_of(plan.format.type));
+      ask_for_huge_pages(arrays[i], plan.bytes_of(plan.groups[i]));
     }
     MemoryCache own;
     Batch batch(plan, arrays, *kernels, pool);

@@ -4,6 +4,7 @@
 
 #include "common/ht_codewords.h"
 #include "gpu/kernels/jobs.h"
+#include "portable/ht_block.h"
 
 namespace j2k::gpu {
 namespace {
@@ -49,7 +50,7 @@ u32 uvlc_entry(u32 i) {
 u32 mel_entry(u32 i) {
   u32 k = i / 64, used = 0, total = 0, symbols = 0;
   while (used < 6) {
-    u32 e = k < 11 ? k / 3 : k - 7, x = i << 26 << used, one = ~x >> 31;
+    u32 e = mel_exponent(k), x = i << 26 << used, one = ~x >> 31;
     u32 length = one ? 1 + e : 1, n = one ? (x >> (31 - e)) + 1 : 1 << e;
     if (used && (used + length > 6 || total + n > 16)) break;
     symbols = (used ? symbols >> n : 0) | one << 31;

@@ -35,8 +35,7 @@ void check_size(u64 count, u64 most) {
   fail(
       Fault::Limit,
       "an image needs more scratch memory than the GPU's kernels can index; "
-      "use "
-      "region, reduce or backend=\"cpu\"");
+      "use region, reduce or backend=\"cpu\"");
 }
 
 } // namespace
@@ -276,18 +275,18 @@ void Part::add_block_steps() {
   Launch launch{};
   launch.constants = constants_;
   // General HT blocks diverge, so they are spread as thin as the device allows.
-  launch.pairs =
+  launch.general_ht_lanes =
       u32(std::clamp<u64>(
           groups_for(
               blocks_.jobs[GENERAL_HT], max(4 * device_.schedulers, 256u)),
           1, 32));
-  const u32 per_group[BLOCK_KINDS] = {2, 4, 2, 1, 1, launch.pairs};
+  const u32 per_group[BLOCK_KINDS] = {2, 4, 2, 1, 1, launch.general_ht_lanes};
   u64 groups = 0, status = 0;
   for (u32 kind = 0; kind < BLOCK_KINDS; ++kind) {
     Section& s = launch.sections[kind] = section(kind);
     s.first_group = u32(take(groups, groups_for(s.count, per_group[kind])));
-    if (kind != ASSEMBLE && kind != CLEAR)
-      s.lanes = u32(take<u64>(status, s.count));
+    launch.first_status[kind] = u32(status);
+    if (kind != ASSEMBLE && kind != CLEAR) status += s.count;
   }
   launch.sections[BLOCK_KINDS].first_group = u32(groups);
   u64 words = (total_.coefficients + kMargin) / (narrow_ ? 2 : 1);

@@ -47,11 +47,38 @@ struct Draft {
   void fill(const View& view, u32 width, u32 height, size_t channel_count);
 };
 
+// A window of the pixel grid, in absolute coordinates, and where it goes.
+struct Placement {
+  const MainHeader& main;
+  const Rendering& rendering;
+  Rect window;
+  View view;
+
+  Rect pixels(u32 tile, u32 reduce) const {
+    return window &
+           main.tile(tile).sampled(rendering.dx, rendering.dy).reduced(reduce);
+  }
+  View corner(const Rect& part) const {
+    return view.at(part.x0 - window.x0, part.y0 - window.y0);
+  }
+  void fill(Draft& draft, std::span<const u32> tiles) const {
+    draft.limits.resolutions.charge(tiles.size() * draft.channels.size());
+    for (u32 tile : tiles) {
+      Rect r = pixels(tile, draft.reduce);
+      draft.fill(corner(r), r.width(), r.height(), draft.channels.size());
+    }
+  }
+};
+
 // Adds the pixels of `window`, which counts from the corner of the reduced
 // image and lies within it.
 void add_codestream(
     Draft& draft, Codestream::Access& access, const Rendering& rendering,
     Rect window, const View& view);
+
+// The same by way of the Components buffer, which suits any rendering.
+void add_renders(
+    Draft& draft, Codestream::Access& access, const Placement& placement);
 
 // Adds every component, whole, to the output, one after the other.
 void add_components(Draft& draft, Codestream::Access& access);

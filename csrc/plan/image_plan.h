@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/draft.h"
+#include "plan/types.h"
 
 namespace j2k {
 

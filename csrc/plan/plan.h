@@ -191,6 +191,10 @@ struct Plan {
   u64 parses = 0;     // images for which any packet had to be parsed
   u64 bytes_read = 0; // from files
 
+  u64 bytes_of(const Group& g) const {
+    return u64(g.images.size()) * g.height * g.width * g.channels *
+           size_of(format.type);
+  }
   Format format_of(Buffer buffer) const {
     if (buffer == Buffer::Output) return format;
     return buffer == Buffer::Canvas ? kCanvasFormat : kComponentsFormat;

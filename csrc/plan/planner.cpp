@@ -7,16 +7,11 @@
 namespace j2k {
 namespace {
 
-bool is_float(u32 type) {
-  return type == F16 || type == BF16 || type == F32;
-}
-
 std::pair<double, double> range_of(u32 type) {
   if (is_float(type)) return {-INFINITY, INFINITY};
   double count = std::ldexp(1., 8 * i32(size_of(type)));
-  bool has_sign = type == I8 || type == I16 || type == I32;
-  return has_sign ? std::pair(-count / 2, count / 2 - 1)
-                  : std::pair(0., count - 1);
+  return is_signed_integer(type) ? std::pair(-count / 2, count / 2 - 1)
+                                 : std::pair(0., count - 1);
 }
 
 Format choose_format(
@@ -121,13 +116,6 @@ std::vector<Piece> filled(const Group& group, u64 piece_samples) {
 }
 
 } // namespace
-
-Plan make_plan(
-    std::span<const std::shared_ptr<Image>> images, const Options& options,
-    ThreadPool& pool) {
-  auto image = [&](size_t i) { return images[i]; };
-  return make_plan(images.size(), image, options, pool);
-}
 
 Plan make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,

@@ -5,13 +5,9 @@
 
 namespace j2k {
 
-// The plan points into the images' memory. A bad image gets an entry in
-// Plan::errors; a fill that the type cannot hold is a std::invalid_argument.
-Plan make_plan(
-    std::span<const std::shared_ptr<Image>> images, const Options& options,
-    ThreadPool& pool);
-
-// The same, with each image asked for by the thread that plans it.
+// Each image is asked for by the thread that plans it, and the plan points into
+// its source's memory. A bad image gets an entry in Plan::errors; a fill that
+// the type cannot hold is a std::invalid_argument.
 Plan make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
     const Options& options, ThreadPool& pool);

@@ -32,28 +32,4 @@ struct Rendering {
   Rect pixels;            // absolute, at full resolution
 };
 
-// The narrowest integer type for all that is added.
-class IntegerType {
- public:
-  void add(Precision precision, u32 least_bytes = 1);
-  void add(const IntegerType& other);
-  Type type() const;
-  bool fits(Type type) const;
-
- private:
-  u32 magnitude_bits_ = 0, bytes_ = 1;
-  bool signed_ = false;
-};
-
-// What mlx_j2k.open() tells.
-struct Description {
-  u32 height, width, channels, precision, levels, layers;
-  u32 tile_height, tile_width;
-  Type type;
-  bool is_ht = false, mct = false;
-  std::vector<u8> icc;
-};
-
-Description describe(const Image& image);
-
 } // namespace j2k

@@ -84,6 +84,10 @@ struct HtReader {
   }
 };
 
+FN constexpr u32 mel_exponent(u32 state) {
+  return state < 11 ? state / 3 : state - 7;
+}
+
 struct MelDecoder {
   HtReader<MEL> reader;
   u32 state, zeros;
@@ -91,7 +95,7 @@ struct MelDecoder {
 
   FN bool symbol() THREAD {
     if (!zeros && !one) {
-      u32 exponent = state < 11 ? state / 3 : state - 7;
+      u32 exponent = mel_exponent(state);
       one = !reader.take(1);
       zeros = one ? reader.take(exponent) : 1u << exponent;
       state = one ? max(state, 1u) - 1 : min(state + 1, 12u);

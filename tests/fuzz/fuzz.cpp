@@ -2,7 +2,7 @@
 // choose the defaults. The rest is the file.
 
 #include "common.h"
-#include "plan/rendering.h"
+#include "plan/description.h"
 
 using namespace j2k;
 
@@ -93,9 +93,9 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
   if (choices.rarely()) {
     Options options = choices.options(*image);
     options.piece_samples = 256 + 16 * choices.below(256);
-    make_plan({&image, 1}, options, pool);
+    plan_of({image}, options, pool);
   }
-  Plan plan = make_plan({&image, 1}, choices.options(*image), pool);
+  Plan plan = plan_of({image}, choices.options(*image), pool);
   require(
       run_plan(plan, pool, level, 0) == run_plan(plan, pool, level, 0xFF),
       "an output that does not depend on what its memory held");

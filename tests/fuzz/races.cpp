@@ -4,7 +4,7 @@
 
 #include "codestream/parse_cache.h"
 #include "common.h"
-#include "plan/rendering.h"
+#include "plan/description.h"
 
 using namespace j2k;
 
@@ -65,7 +65,7 @@ std::shared_ptr<Image> open_seed(const char* path, bool as_mosaic) {
 
 void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
   auto open_all = [&] {
-    std::vector<std::shared_ptr<Image>> images;
+    Images images;
     for (size_t i = 0; i < paths.size(); ++i) {
       images.insert(images.end(), 2, open_seed(paths[i], i % 4 == 0));
     }
@@ -79,7 +79,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     Options options;
     options.requests.emplace_back().region = {3 * caller, 2 * caller, 20, 20};
     options.requests[0].layers = 1 + caller;
-    Plan plan = make_plan(shared, options, pool);
+    Plan plan = plan_of(shared, options, pool);
     if (!caller)
       for (auto& image : shared) image->forget();
     describe(*shared[caller % shared.size()]);
@@ -87,7 +87,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     auto arrays = run_plan(plan, pool, level, 0, &memory);
     memory.trim(caller << 16);
     ThreadPool alone(1);
-    Plan own = make_plan(open_all(), options, alone);
+    Plan own = plan_of(open_all(), options, alone);
     require(
         arrays && !plan.errors[0] && arrays == run_plan(own, alone, level, 0),
         "shared Images to decode as private ones do");

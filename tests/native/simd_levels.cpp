@@ -1,11 +1,9 @@
 // Decodes a folder of files through every SIMD level, under several options,
 // and holds each to the scalar reference. It needs no Python, so that it can
 // run under an emulator.
-#include <cstdio>
 #include <filesystem>
 
-#include "cpu/decode.h"
-#include "plan/planner.h"
+#include "harness.h"
 
 using namespace j2k;
 
@@ -43,37 +41,26 @@ std::vector<std::pair<const char*, Options>> scenarios() {
       {"resized", resized}};
 }
 
-// The one image of a plan; nothing if it is found corrupt.
-std::vector<u8> decode(
-    const Plan& plan, ThreadPool& pool, const std::string& level) {
-  const Group& group = plan.groups.at(0);
-  size_t elements = size_t(group.height) * group.width * group.channels;
-  std::vector<u8> bytes(elements * size_of(plan.format.type), 0xCD);
-  void* arrays[] = {bytes.data()};
-  if (!cpu::decode(plan, arrays, pool, level).empty()) bytes.clear();
-  return bytes;
-}
-
 // Prints what is wrong, and returns whether all is well.
 bool check(const std::filesystem::path& path, ThreadPool& pool) {
   const std::vector<std::string> levels = cpu::simd_levels();
-  const std::shared_ptr<Image> images[] = {
-      std::make_shared<Image>(Source{{}, path, {}}, Hints{})};
+  const Images images{std::make_shared<Image>(Source{{}, path, {}}, Hints{})};
   bool well = true;
   for (const auto& [scenario, options] : scenarios()) {
     auto report = [&, scenario = scenario](const std::string& fault) {
       std::printf("%s, %s: %s\n", path.c_str(), scenario, fault.c_str());
       well = false;
     };
-    const Plan plan = make_plan(images, options, pool);
+    const Plan plan = plan_of(images, options, pool);
     if (plan.errors[0]) {
       report(plan.errors[0]->cause);
       continue;
     }
-    const std::vector<u8> expected = decode(plan, pool, levels[0]);
-    if (expected.empty()) report("the reference finds it corrupt");
+    const auto expected = run_plan(plan, pool, levels[0], 0);
+    if (!expected) report("the reference finds it corrupt");
     for (const std::string& level : std::span(levels).subspan(1)) {
-      if (decode(plan, pool, level) != expected) report(level + " differs");
+      if (run_plan(plan, pool, level, 0xCD) != expected)
+        report(level + " differs");
     }
   }
   return well;

@@ -1,8 +1,8 @@
 // The classic block decoder (T.800 annexes C and D), plainly.
 #include "cpu/reference/classic.h"
 
-#include "cpu/classic_contexts.h"
 #include "cpu/unstuff.h"
+#include "portable/classic_contexts.h"
 #include "portable/mq_states.h"
 
 namespace j2k::cpu::reference {
@@ -197,9 +197,8 @@ void decode_classic(const BlockJob& job) {
   BlockDecoder decoder(job);
   decoder.decode();
   for (int y = 0; y < job.block->height; ++y) {
-    i32* row = static_cast<i32*>(job.out) + u64(y) * job.pitch;
     for (int x = 0; x < job.block->width; ++x) {
-      row[x] = decoder.coefficient(x, y);
+      job.put(x, y, decoder.coefficient(x, y));
     }
   }
 }

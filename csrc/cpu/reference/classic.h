@@ -4,7 +4,6 @@
 
 namespace j2k::cpu::reference {
 
-// The job is never narrow.
 void decode_classic(const BlockJob& job);
 
 } // namespace j2k::cpu::reference

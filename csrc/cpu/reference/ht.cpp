@@ -16,6 +16,7 @@ bool decode_ht(const BlockJob& job) {
       refinement.insert(refinement.end(), chunk.data, chunk.data + chunk.size);
     }
   }
+  i32 wide[4096];
   HtBlock ht{
       .cleanup = cleanup.data,
       .refinement = refinement.data(),
@@ -29,9 +30,14 @@ bool decode_ht(const BlockJob& job) {
       .roi = block.roi,
       .causal = (block.style & CAUSAL) != 0,
       .reversible = block.reversible,
-      .out = static_cast<i32*>(job.out),
-      .pitch = job.pitch};
-  return decode_ht_block(ht, kCodewords.data());
+      .out = wide,
+      .pitch = block.width};
+  bool valid = decode_ht_block(ht, kCodewords.data());
+  for (u32 y = 0; y < block.height; ++y) {
+    for (u32 x = 0; x < block.width; ++x)
+      job.put(x, y, wide[y * block.width + x]);
+  }
+  return valid;
 }
 
 } // namespace j2k::cpu::reference

@@ -4,7 +4,7 @@
 
 namespace j2k::cpu::reference {
 
-// False if the block is corrupt. The job is never narrow.
+// False if the block is corrupt.
 bool decode_ht(const BlockJob& job);
 
 } // namespace j2k::cpu::reference

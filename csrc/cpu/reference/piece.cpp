@@ -1,9 +1,9 @@
 #include "cpu/reference/piece.h"
 
 #include "cpu/buffers.h"
-#include "cpu/filter.h"
 #include "cpu/reference/classic.h"
 #include "cpu/reference/ht.h"
+#include "cpu/resize_filter.h"
 
 namespace j2k::cpu::reference {
 namespace {

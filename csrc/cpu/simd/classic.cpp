@@ -1,8 +1,7 @@
 // Decides which classic blocks share a group of lanes.
-#include "cpu/simd/classic.h"
-
 #include "cpu/reference/classic.h"
 #include "cpu/simd/classic_paths.h"
+#include "cpu/simd/kernels.h"
 
 namespace j2k::cpu::J2K_SIMD {
 namespace {
@@ -22,17 +21,6 @@ constexpr u32 kMaxColumns = 2048;
 bool is_ordinary(const BlockJob& job) {
   return job.block->planes <= classic::kMaxPlanes &&
          job.block->bytes <= classic::kMaxBytes;
-}
-
-void decode_plainly(const BlockJob& job) {
-  if (!job.narrow) return reference::decode_classic(job);
-  const u32 width = job.block->width;
-  std::array<i32, 4096> wide;
-  reference::decode_classic({job.block, job.chunks, &wide, width, false});
-  for (u32 y = 0; y < job.block->height; ++y) {
-    i16* row = static_cast<i16*>(job.out) + u64(y) * job.pitch;
-    std::copy_n(&wide[y * width], width, row);
-  }
 }
 
 // How many of the first jobs to decode together.
@@ -56,7 +44,7 @@ size_t group_size(std::span<const BlockJob> jobs) {
 
 void decode_classic(std::span<BlockJob> jobs) {
   auto rest = std::partition(jobs.begin(), jobs.end(), is_ordinary);
-  std::for_each(rest, jobs.end(), decode_plainly);
+  std::for_each(rest, jobs.end(), reference::decode_classic);
   jobs = {jobs.begin(), rest};
   std::sort(jobs.begin(), jobs.end(), [](const auto& a, const auto& b) {
     return classic_order(*a.block) > classic_order(*b.block);

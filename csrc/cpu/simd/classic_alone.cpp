@@ -5,10 +5,10 @@
 // for each column.
 #include <utility>
 
-#include "cpu/classic_contexts.h"
 #include "cpu/memory.h"
 #include "cpu/simd/classic_paths.h"
 #include "cpu/unstuff.h"
+#include "portable/classic_contexts.h"
 #include "portable/mq_states.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {

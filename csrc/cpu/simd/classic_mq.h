@@ -1,8 +1,8 @@
 // An MQ decoder in each byte lane.
 #pragma once
 
-#include "cpu/classic_contexts.h"
 #include "cpu/simd/classic_bytes.h"
+#include "portable/classic_contexts.h"
 #include "portable/mq_states.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {

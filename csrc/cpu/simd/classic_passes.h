@@ -2,8 +2,8 @@
 // same sample, and a step is skipped only if none of them has a decision there.
 #pragma once
 
-#include "cpu/classic_contexts.h"
 #include "cpu/simd/classic_mq.h"
+#include "portable/classic_contexts.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {
 

@@ -5,29 +5,15 @@
 #include "cpu/reference/ht.h"
 #include "cpu/simd/ht_samples.h"
 #include "cpu/simd/ht_vlc.h"
-#include "cpu/simd/stages.h"
+#include "cpu/simd/kernels.h"
 
 namespace j2k::cpu::J2K_SIMD {
 namespace {
 
 constexpr u32 kGroupSize = kTeams * kTeamSize;
 
-// For what lanes leave out: a region of interest, magnitudes beyond kDeepest,
-// and whatever is corrupt.
-bool decode_plainly(const BlockJob& job) {
-  if (!job.narrow) return reference::decode_ht(job);
-  const Block& block = *job.block;
-  i32 wide[4096];
-  bool valid =
-      reference::decode_ht({&block, job.chunks, wide, block.width, false});
-  for (size_t y = 0; y < block.height; ++y) {
-    std::copy_n(
-        wide + y * block.width, block.width,
-        static_cast<i16*>(job.out) + y * job.pitch);
-  }
-  return valid;
-}
-
+// The reference takes the others, and any block that proves to have magnitudes
+// beyond kDeepest or to be corrupt.
 bool suits_lanes(const BlockJob& job) {
   const Block& block = *job.block;
   return !block.roi && block.bytes <= 70000; // no valid block is as long
@@ -163,7 +149,7 @@ class Group {
       for (u32 i = 0; i < team.jobs.size(); ++i) {
         const Block& block = *team.jobs[i].block;
         u32 limit = min(block.planes - block.low + 1u, kDeepest);
-        if (team.deepest[i] > limit && !decode_plainly(team.jobs[i])) {
+        if (team.deepest[i] > limit && !reference::decode_ht(team.jobs[i])) {
           corrupt.push_back(&block);
         }
       }
@@ -220,7 +206,7 @@ class Group {
   }
 
   // A significant sample outside its block is not an error, but it must not
-  // count as a neighbour, which is left to decode_plainly().
+  // count as a neighbour, which is left to the reference.
   static void check_edges(Team& team, u32 y) {
     constexpr u32 kBottom = 0x01000100 << kSignificantBit;
     constexpr u32 kRight = 0x01010000 << kSignificantBit;
@@ -266,7 +252,7 @@ class Group {
 void decode_ht(std::span<BlockJob> jobs, std::vector<const Block*>& corrupt) {
   auto suited = std::partition(jobs.begin(), jobs.end(), suits_lanes);
   for (const BlockJob& job : std::span(suited, jobs.end())) {
-    if (!decode_plainly(job)) corrupt.push_back(job.block);
+    if (!reference::decode_ht(job)) corrupt.push_back(job.block);
   }
   jobs = {jobs.begin(), suited};
   // Blocks of one size stay in the order of their places in memory.

@@ -6,7 +6,8 @@
 
 namespace j2k::cpu::J2K_SIMD {
 
-// Bits of Streams::data(). A reader may go 128 bits past `end`: that is fill.
+// Bits of the data of a Streams. A reader may go 128 bits past `end`: that is
+// fill.
 struct BitRange {
   u32 first, end;
 };
@@ -21,10 +22,6 @@ class Streams {
   Streams(u8* data, u8* raw) : data_(data), raw_(raw + kMargin) {
     std::memset(data, 0, used_);
   }
-
-  const u8* data() const { return data_; }
-  // All zeros.
-  static constexpr BitRange kEmpty{0, 0};
 
   // Each stream is a run of appends, then one of the three functions below.
   void append(const u8* bytes, u32 size) {
@@ -104,7 +101,7 @@ inline constexpr auto kMelSteps = [] {
   for (u32 i = 0; i < steps.size(); ++i) {
     u32 state = i >> kMelBits, left = kMelBits, count = 0, symbols = 0;
     while (left) {
-      u32 exponent = state < 11 ? state / 3 : state - 7;
+      u32 exponent = mel_exponent(state);
       bool full = i >> (left - 1) & 1;
       u32 length = full ? 1 : 1 + exponent;
       if (length > left) break;

@@ -1,5 +1,5 @@
 #include "cpu/memory.h"
-#include "cpu/simd/stages.h"
+#include "cpu/simd/kernels.h"
 #include "cpu/simd/writer.h"
 
 namespace j2k::cpu::J2K_SIMD {

@@ -1,8 +1,8 @@
 // A vector's worth of output rows is filtered down the columns, then turned so
 // that each row has a lane, filtered along the rows, and turned back.
-#include "cpu/filter.h"
 #include "cpu/memory.h"
-#include "cpu/simd/stages.h"
+#include "cpu/resize_filter.h"
+#include "cpu/simd/kernels.h"
 #include "cpu/simd/writer.h"
 
 namespace j2k::cpu::J2K_SIMD {

@@ -1,7 +1,7 @@
 #include <optional>
 
 #include "cpu/memory.h"
-#include "cpu/simd/stages.h"
+#include "cpu/simd/kernels.h"
 #include "cpu/simd/wavelet.h"
 #include "cpu/simd/writer.h"
 

@@ -187,7 +187,7 @@ FN void skip_segmentation_symbols(THREAD Lane& l) {
   store_window(l, load_window(l));
   ROLLED for (u32 i = 0; i < 4; i++) {
     peek(l);
-    decide(l, context(46, 0));
+    decide(l, context(initial_state(UNIFORM), 0));
   }
 }
 

@@ -88,10 +88,9 @@ FN void clear(Call call, bool narrow, Place place) {
   }
 }
 
-// An ROI or more than 64 columns: a thread takes a block, and
-// with few blocks a SIMD group takes only `pairs` of them.
+// An ROI or more than 64 columns: a thread takes a block.
 FN void general_ht(Call call, Section section) {
-  u32 share = call.launch->pairs, lane = call.id % 32;
+  u32 share = call.launch->general_ht_lanes, lane = call.id % 32;
   u32 index = (call.id / 32 - section.first_group) * share + lane;
   if (lane >= share || index >= section.count) return;
   HtJob job = jobs_of<HtJob>(call, section)[index];
@@ -109,15 +108,14 @@ FN void general_ht(Call call, Section section) {
   DEVICE const Quad* table =
       call.tables + call.launch->constants + HT_TABLE_WORDS / 4;
   report(
-      call, section.lanes + index,
-      !decode_ht_block(b, (DEVICE const u16*)table));
+      call, GENERAL_HT, index, !decode_ht_block(b, (DEVICE const u16*)table));
 }
 
 template <u32 KINDS, class C>
 FN void fast_ht(
     Call call, u32 kind, Section section, SHARED MagSgnShared& shared) {
-  if (kind == MAGSGN_SLIM) return magsgn<C, 8>(call, section, shared);
-  magsgn<C, 16>(call, section, shared);
+  if (kind == MAGSGN_SLIM) return magsgn<C, 8>(call, kind, section, shared);
+  magsgn<C, 16>(call, kind, section, shared);
   if (is<KINDS>(kind, REFINED_HT)) refine_ht<C>(call, section);
 }
 

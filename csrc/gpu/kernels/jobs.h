@@ -44,8 +44,10 @@ struct alignas(16) Launch {
   Format format;                     // of what Stores write
   u32 narrow;                        // coefficients are i16, else i32
   u32 pairs;                         // of rows in a wavelet strip
-  u32 constants; // the HT tables, or the classic blocks' order
-  u32 stage;     // of a resize
+  u32 constants;                 // the HT tables, or the classic blocks' order
+  u32 stage;                     // of a resize
+  u32 general_ht_lanes;          // that a SIMD group uses, for a block each
+  u32 first_status[BLOCK_KINDS]; // the byte of each kind's first block
 };
 
 // ---- Code-blocks ----

@@ -181,14 +181,15 @@ struct QuadPair {
   }
 };
 
-FN void report(Call call, u32 block, bool corrupt) {
-  if (corrupt || !STATUS_IS_CLEARED) call.status[block] = corrupt;
+FN void report(Call call, u32 kind, u32 block, bool corrupt) {
+  if (!corrupt && STATUS_IS_CLEARED) return;
+  call.status[call.launch->first_status[kind] + block] = corrupt;
 }
 
-// TEAM is a quarter of the widest block. The section's `lanes` is the number of
-// its first status byte.
+// TEAM is a quarter of the widest block.
 template <class C, u32 TEAM>
-FN void magsgn(Call call, Section section, SHARED MagSgnShared& shared) {
+FN void magsgn(
+    Call call, u32 kind, Section section, SHARED MagSgnShared& shared) {
   static_assert(TEAM * (8 * 31 + 64) + 64 <= 32 * 256, "a row and a step fit");
   u32 lane = call.id % 32, member = lane % TEAM;
   u32 index = (call.id - 32 * section.first_group) / TEAM;
@@ -248,7 +249,7 @@ FN void magsgn(Call call, Section section, SHARED MagSgnShared& shared) {
   }
   u32 faults = running_sum<TEAM>(valid ? 0 : 1, member);
   if (member == TEAM - 1 && index < section.count) {
-    report(call, section.lanes + index, faults);
+    report(call, kind, index, faults);
   }
 }
 

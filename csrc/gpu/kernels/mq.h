@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/kernels/common.h"
+#include "portable/classic_contexts.h"
 #include "portable/mq_states.h"
 
 namespace j2k {
@@ -12,10 +13,9 @@ enum : u32 {
   LIMIT = WINDOW * 128 - 64, // a turn of a loop looks at 64 bits
 };
 
-// Contexts 0 to 8 are zero coding, and the five for signs follow from SIGN.
-// Deciding with an idle one (Qe = 0) yields 0 and changes nothing.
-enum : u32 { RUN = 9, IDLE = 10, SIGN = 11 };
-enum : u32 { UNIFORM = SIGN + 5, CONTEXTS };
+// The contexts for magnitudes stay in registers, so this takes one's place.
+// Deciding with it (Qe = 0) yields 0 and changes nothing.
+enum : u32 { IDLE = MAGNITUDE };
 
 // With Qe = 1/2 in a state that never changes, a decision is just the next bit.
 // So bypassed passes need no loops of their own, only contexts like this.
@@ -30,8 +30,8 @@ using LaneQuads = Quad[LANES];
 // 21 KB. The lane is the last index, so lanes never share a bank.
 struct ClassicShared {
   LaneQuads cells[19];
-  LaneWords window[4 * WINDOW],
-      contexts[2 * CONTEXTS + 3];             // and those set aside
+  LaneWords window[4 * WINDOW];
+  LaneWords contexts[2 * CONTEXTS + 3];       // and those set aside
   Successors next[128];                       // by MPS and state
   u8 zero[4 * 512], sign[512], flip[2 * 512]; // raw signs are never flipped
 };
@@ -68,17 +68,13 @@ FN void fill_tables(SHARED ClassicShared& chip, u32 lane) {
   for (u32 i = lane; i < 512; i += LANES) {
     u32 h = (i >> 1 & 1) + (i >> 4 & 1), v = (i >> 6 & 1) + (i >> 8 & 1);
     u32 d = (i & 1) + (i >> 2 & 1) + (i >> 3 & 1) + (i >> 5 & 1);
-    for (u32 band = 0; band < 3; band++) {
-      u32 x = band == 1 ? v : h, y = h + v - x;
-      u32 few = y ? 2 + y : min(d, 2u), one = y ? 7 : d ? 6 : 5;
-      chip.zero[512 * band + i] = u8(x == 2 ? 8 : x == 1 ? one : few);
+    UNROLL for (u32 band = 0; band < 4; band++) {
+      chip.zero[512 * band + i] = u8(zero_context(band, h, v, d));
     }
-    u32 diagonal = d == 2 ? 6 + min(h + v, 1u) : 3 * d + min(h + v, 2u);
-    chip.zero[512 * 3 + i] = u8(d >= 3 ? 8 : diagonal);
-    int hs = signum(i) + signum(i >> 2), vs = signum(i >> 5) + signum(i >> 7);
-    int k = 3 * max(min(hs, 1), -1) + max(min(vs, 1), -1);
-    chip.sign[i] = u8(SIGN + u32(k < 0 ? -k : k));
-    chip.flip[i] = k < 0;
+    SignContext sign = sign_context(
+        signum(i) + signum(i >> 2), signum(i >> 5) + signum(i >> 7));
+    chip.sign[i] = sign.context;
+    chip.flip[i] = sign.flip;
     chip.flip[512 + i] = 0;
   }
 }
@@ -144,9 +140,9 @@ FN void set_contexts(THREAD Lane& l, u32 cx) {
 
 FN void reset_contexts(THREAD Lane& l) {
   set_contexts(l, context(0, 0));
-  l.contexts[0][0] = context(4, 0);
-  l.contexts[RUN][0] = context(3, 0);
-  l.contexts[UNIFORM][0] = context(46, 0);
+  l.contexts[0][0] = context(initial_state(0), 0);
+  l.contexts[RUN][0] = context(initial_state(RUN), 0);
+  l.contexts[UNIFORM][0] = context(initial_state(UNIFORM), 0);
 }
 
 // A bypassed pass leaves the contexts as it found them.

@@ -13,7 +13,6 @@
 namespace j2k {
 
 enum : u32 {
-
   CELL = 15 * ROW, // all of a cell
   MORE = 1u << 31, // set in every staged cell, clear in the two that end them
 };

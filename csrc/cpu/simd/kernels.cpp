@@ -1,6 +1,5 @@
-#include "cpu/simd/stages.h"
+#include "cpu/simd/kernels.h"
 
-#include "cpu/simd/classic.h"
 #include "cpu/simd/vector.h"
 
 namespace j2k::cpu::J2K_SIMD {

@@ -1,0 +1,77 @@
+#include "plan/draft.h"
+
+#include "plan/stores.h"
+
+namespace j2k {
+namespace {
+
+// Whether each output channel is a component of its own, on the pixel grid.
+bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r) {
+  std::vector<bool> used(main.components.size());
+  for (u32 index : draft.channels) {
+    const Channel& channel = r.channels[index];
+    const Component& component = main.components[channel.component];
+    if (channel.column || (r.ycbcr && index < 3) || used[channel.component] ||
+        component.dx != r.dx || component.dy != r.dy) {
+      return false;
+    }
+    used[channel.component] = true;
+  }
+  return true;
+}
+
+} // namespace
+
+void Draft::fill(const View& view, u32 width, u32 height, size_t count) {
+  if (!width || !height) return;
+  // The same elements, from the lowest up.
+  i64 x_stride = std::abs(view.x_stride), pitch = std::abs(view.y_stride);
+  i64 offset = view.at(view.x_stride < 0 ? width - 1 : 0,
+                       view.y_stride < 0 ? height - 1 : 0)
+                   .offset;
+  bool interleaved = x_stride > 1;
+  for (size_t c = 0; c < (interleaved ? 1 : count); ++c) {
+    piece.fills.push_back(
+        {view.buffer, offset + i64(c) * view.channel_stride, pitch,
+         width * x_stride, height});
+  }
+}
+
+void add_codestream(
+    Draft& draft, Codestream::Access& access, const Rendering& rendering,
+    Rect window, const View& view) {
+  Rect image = rendering.pixels.reduced(draft.reduce);
+  window = {
+      window.x0 + image.x0, window.y0 + image.y0, window.x1 + image.x0,
+      window.y1 + image.y0};
+  Placement placement{access.headers().main, rendering, window, view};
+  if (!is_direct(draft, placement.main, rendering)) {
+    return add_renders(draft, access, placement);
+  }
+  StoreBuilder stores(draft, access);
+  for (size_t i = 0; i < draft.channels.size(); ++i) {
+    const Channel& channel = rendering.channels[draft.channels[i]];
+    Sink& sink = stores.sinks[channel.component];
+    sink = {true, window, view, channel.range(), draft.affines[i]};
+    sink.view.offset += i64(i) * view.channel_stride;
+  }
+  stores.build();
+  placement.fill(draft, stores.absent);
+}
+
+void add_components(Draft& draft, Codestream::Access& access) {
+  const MainHeader& main = access.headers().main;
+  StoreBuilder stores(draft, access);
+  for (u32 c = 0; c < main.components.size(); ++c) {
+    Precision precision = main.components[c].precision;
+    Sink& sink = stores.sinks[c];
+    sink.wanted = true;
+    sink.window = stores.samples(c, main.image);
+    sink.range = Channel{c, {}, precision, precision}.range();
+    sink.allocate(draft.piece, Buffer::Output);
+  }
+  stores.build();
+  stores.fill_absent_planes();
+}
+
+} // namespace j2k

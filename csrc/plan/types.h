@@ -1,0 +1,46 @@
+// The element types of an output.
+#pragma once
+
+#include "codestream/boxes.h"
+#include "portable/sample.h"
+
+namespace j2k {
+
+inline bool is_float(u32 type) {
+  return type == F16 || type == BF16 || type == F32;
+}
+inline bool is_signed_integer(u32 type) {
+  return type == I8 || type == I16 || type == I32;
+}
+
+// The narrowest integer type for all that is added.
+class IntegerType {
+ public:
+  void add(Precision precision, u32 least_bytes = 1) {
+    magnitude_bits_ =
+        max<u32>(magnitude_bits_, precision.depth - precision.is_signed);
+    bytes_ = max(bytes_, least_bytes);
+    signed_ |= precision.is_signed;
+  }
+  void add(const IntegerType& other) {
+    add({u8(other.magnitude_bits_ + other.signed_), other.signed_},
+        other.bytes_);
+  }
+
+  Type type() const {
+    u32 bits = max(magnitude_bits_ + signed_, 8 * bytes_);
+    return Type((bits <= 8 ? U8 : bits <= 16 ? U16 : U32) + signed_);
+  }
+  bool fits(Type type) const {
+    if (is_float(type)) return true;
+    bool has_sign = is_signed_integer(type);
+    return has_sign >= signed_ &&
+           magnitude_bits_ + has_sign <= 8 * size_of(type);
+  }
+
+ private:
+  u32 magnitude_bits_ = 0, bytes_ = 1;
+  bool signed_ = false;
+};
+
+} // namespace j2k

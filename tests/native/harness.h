@@ -1,0 +1,39 @@
+// What the test programs and the fuzzer share.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "cpu/decode.h"
+#include "plan/planner.h"
+
+namespace j2k {
+
+inline void require(bool condition, const char* what) {
+  if (condition) return;
+  std::fprintf(stderr, "Expected %s.\n", what);
+  std::abort();
+}
+
+using Images = std::vector<std::shared_ptr<Image>>;
+
+inline Plan plan_of(
+    const Images& images, const Options& options, ThreadPool& pool) {
+  auto image = [&](size_t i) { return images[i]; };
+  return make_plan(images.size(), image, options, pool);
+}
+
+// Each Group's bytes, which start as `blank`. Nothing if a block is corrupt.
+inline std::optional<std::vector<std::vector<u8>>> run_plan(
+    const Plan& plan, ThreadPool& pool, const std::string& level, u8 blank,
+    cpu::MemoryCache* cache = nullptr) {
+  std::vector<std::vector<u8>> arrays;
+  std::vector<void*> pointers;
+  for (const Group& group : plan.groups) {
+    pointers.push_back(arrays.emplace_back(plan.bytes_of(group), blank).data());
+  }
+  if (!cpu::decode(plan, pointers, pool, level, cache).empty()) return {};
+  return arrays;
+}
+
+} // namespace j2k
