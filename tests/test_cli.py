@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from mlx_j2k import _cli, _doctor
+from mlx_j2k._cli.main import main
 from support.containers import dicom, picture, save, tiff
 from support.encoders import classic, ht
 from support.samples import assert_close
@@ -27,7 +27,7 @@ def run(tmp_path, monkeypatch, capsys):
     tiff("slide.svs", [RGB, RGB[::2, ::2]])
 
     def run(*words):
-        status = _cli.main([str(word) for word in words])
+        status = main([str(word) for word in words])
         return status, *capsys.readouterr()
 
     return run
@@ -128,7 +128,7 @@ def test_decode_names_the_cause_and_writes_nothing(run, arguments, message):
 
 
 def test_check_finds_the_bad_files(run, monkeypatch):
-    monkeypatch.setattr(_cli, "CHECK_IMAGES", 4)
+    monkeypatch.setattr("mlx_j2k._cli.check.BATCH_IMAGES", 4)
     os.makedirs("deep/er")
     os.symlink("../..", "deep/er/loop")
     Path("labels.csv").write_text("a,b")
@@ -184,8 +184,8 @@ def test_undecodable_file_name(run):
 
 @pytest.fixture
 def small_doctor(monkeypatch):
-    monkeypatch.setattr(_doctor, "BATCH", 4)
-    monkeypatch.setattr(_doctor, "SIDE", 64)
+    monkeypatch.setattr("mlx_j2k._cli.doctor.BATCH", 4)
+    monkeypatch.setattr("mlx_j2k._cli.doctor.SIDE", 64)
 
 
 def test_doctor(run, small_doctor):
@@ -206,7 +206,7 @@ def test_doctor_sees_wrong_pixels(run, small_doctor, monkeypatch):
 def test_in_a_process_without_the_extra(run):
     code = (
         "import sys; sys.modules['tqdm'] = None; "
-        "from mlx_j2k._cli import main; sys.exit(main())"
+        "from mlx_j2k._cli.main import main; sys.exit(main())"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", code, "check", "."]

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from metal.host import host_gpu
 from metal.toolchain import find_clang
-from mlx_j2k import _gpu, _kernels, _self_check
+from mlx_j2k._gpu import kernels, self_check
+from mlx_j2k._gpu.launches import BUDGETS, Budget
 from support import backends, encoders, features
 
 SUBSAMPLED = features.spec(components=features.YCC_420, levels=5, style=64)
@@ -136,7 +137,7 @@ def test_splitting_a_batch_changes_nothing(gpu, options):
     decoder = j2k.Decoder(gpu)
     whole = decoder.submit(batch, **options).wait()
     launches = decoder.stats()["launches"]
-    with mock.patch.dict(_gpu.BUDGETS, {gpu: _gpu.Budget(5000, 80_000, 2**20)}):
+    with mock.patch.dict(BUDGETS, {gpu: Budget(5000, 80_000, 2**20)}):
         assert_same(decoder.submit(batch, **options).wait(), whole)
     assert decoder.stats()["launches"] > 4 * launches
 
@@ -162,7 +163,7 @@ def test_an_error_that_only_a_kernel_sees_has_its_index(gpu, reference):
     ids=["wrong_pixels", "compile_error"],
 )
 def test_a_gpu_that_fails_its_check_is_not_used(gpu, old, new):
-    header, works = _kernels.header, _self_check._fault
+    header, works = kernels.header, self_check._fault
 
     def planted(backend, name):
         text = header(backend, name)
@@ -176,8 +177,8 @@ def test_a_gpu_that_fails_its_check_is_not_used(gpu, old, new):
 
     batch = files((20, 20))
     with (
-        mock.patch.object(_kernels, "header", planted),
-        mock.patch.multiple(_self_check, _faults={}, _warned=set(), _fault=fault),
+        mock.patch.object(kernels, "header", planted),
+        mock.patch.multiple(self_check, _faults={}, _warned=set(), _fault=fault),
     ):
         decoder = j2k.Decoder()
         with pytest.warns(RuntimeWarning, match="report") as caught:

@@ -16,7 +16,7 @@ from ._errors import (
 )
 from ._image import Image, open
 from ._kernel_options import KernelOptions
-from ._loader import Loader
+from ._loader.loader import Loader
 from ._prepared import Prepared
 from ._result import Pending, Result
 

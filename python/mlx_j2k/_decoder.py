@@ -8,19 +8,10 @@ from typing import Any, Self
 
 import mlx.core as mx
 
-from . import (
-    _core,
-    _cpu,
-    _devices,
-    _gpu,
-    _image,
-    _options,
-    _self_check,
-    _transfer,
-    _upload,
-)
+from . import _core, _cpu, _devices, _image, _options, _transfer
 from ._devices import Stream, StreamLike
 from ._errors import BackendUnavailableError, LimitError, first_of
+from ._gpu import launches, self_check, upload
 from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
 from ._prepared import Batch, Prepared, Settings, gather
@@ -254,9 +245,7 @@ class Decoder:
         on_gpu = (
             backend and _devices.device_of(stream).type == _devices.gpu_device().type
         )
-        return (
-            backend if backend and on_gpu and _self_check.may_work(backend) else "cpu"
-        )
+        return backend if backend and on_gpu and self_check.may_work(backend) else "cpu"
 
     def _route(self, stream: Stream) -> tuple[str, Stream]:
         """The back end for a stream, and the stream to run it on."""
@@ -267,7 +256,7 @@ class Decoder:
         if _devices.device_of(stream).type != _devices.gpu_device().type:
             stream = _devices.gpu_device()
         stream = _devices.usable(stream)
-        if not _self_check.works(backend, stream, insist=self._requested != "auto"):
+        if not self_check.works(backend, stream, insist=self._requested != "auto"):
             backend = "cpu"
         return backend, stream
 
@@ -276,7 +265,9 @@ class Decoder:
         return self._stream if stream is None else _devices.check_stream(stream)
 
     def _settings(self, backend: str) -> Settings:
-        pieces = _NO_LIMIT if backend == "cpu" else _gpu.BUDGETS[backend].piece_samples
+        pieces = (
+            _NO_LIMIT if backend == "cpu" else launches.BUDGETS[backend].piece_samples
+        )
         return Settings(self._strict, self._max_samples, pieces)
 
     def _prepare(
@@ -384,10 +375,10 @@ class Decoder:
         if backend == "cpu":
             shapes = [shape[prepared._lone :] for shape in shapes]
             work = (self._resources, plan, shapes, self._simd, background)
-            if self._requested == "cpu" and _upload.helps(stream, size):
-                return _upload.start(*work, stream, kernel)
+            if self._requested == "cpu" and upload.helps(stream, size):
+                return upload.start(*work, stream, kernel)
             return _cpu.start(*work)
-        gpu = _gpu.Gpu(self._resources, backend, _devices.usable(stream), kernel)
+        gpu = launches.Gpu(self._resources, backend, _devices.usable(stream), kernel)
         return gpu.start(plan, shapes, prepared._options.planar)
 
     def _result(

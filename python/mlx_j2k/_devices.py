@@ -9,8 +9,8 @@ from functools import cache
 
 import mlx.core as mx
 
-from . import _cuda_driver
 from ._errors import BackendUnavailableError
+from ._gpu import cuda_driver
 
 Stream = mx.Stream | mx.ThreadLocalStream | mx.Device
 StreamLike = Stream | mx.DeviceType
@@ -114,7 +114,7 @@ def info_for(backend: str, device: mx.Device) -> DeviceInfo:
     apple = sys.platform == "darwin" and platform.machine() == "arm64"
     threads = shared = lanes = 0
     if backend == "cuda":
-        threads, shared, lanes, _ = _cuda_driver.limits(index_of(device))
+        threads, shared, lanes, _ = cuda_driver.limits(index_of(device))
     elif backend == "metal":
         # MLX reports none of these. They are the Metal Feature Set Tables' values
         # for the Apple7 family (M1) and later.

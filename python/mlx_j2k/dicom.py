@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ._container import Container, OtherCompressionError
+from ._containers.base import Container, OtherCompressionError
 from ._errors import CorruptError, LimitError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._image import Image
@@ -135,7 +135,7 @@ class Frames(Container):
         self._bytes = 1 if bits <= 8 else 2 if bits <= 16 else 4
 
     def _find_frames(self, file: BinaryIO) -> None:
-        from ._fragments import find_frames
+        from ._containers.dicom_fragments import find_frames
 
         count = int(self._dataset.get("NumberOfFrames") or 1)
         self._extents, self._starts = find_frames(file, self._dataset, count)
@@ -182,7 +182,9 @@ def register() -> None:
     for syntax in _SYNTAXES:
         decoder = get_decoder(syntax)
         if "mlx_j2k" not in decoder.available_plugins:
-            decoder.add_plugin("mlx_j2k", ("mlx_j2k._pydicom_plugin", "decode_frame"))
+            decoder.add_plugin(
+                "mlx_j2k", ("mlx_j2k._containers.pydicom_plugin", "decode_frame")
+            )
 
 
 def _color(photometric: str, samples: int) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ._container import Container, OtherCompressionError
+from ._containers.base import Container, OtherCompressionError
 from ._errors import UnsupportedError
 from ._extras import needs
 from ._image import Image

@@ -7,9 +7,9 @@ import mlx.core as mx
 import mlx_j2k as j2k
 import numpy as np
 import pytest
-from mlx_j2k import _kernels
+from mlx_j2k._gpu import kernels
+from mlx_j2k._gpu.kernels import SPECS
 from mlx_j2k._kernel_options import PARAMETERS
-from mlx_j2k._kernels import SPECS
 from support import corpus as corpora
 from support import damage, encoders, features
 from support.batches import decode_all
@@ -83,10 +83,10 @@ def test_no_races(reference, step):
 
 @pytest.mark.parametrize("barrier", ["lane_barrier();", "group_barrier();"])
 def test_a_barrier_taken_out_of_the_real_kernels_is_missed(barrier, monkeypatch):
-    header = _kernels.header
+    header = kernels.header
     with host_gpu("tsan"), j2k.Decoder("metal") as decoder:
         monkeypatch.setattr(
-            _kernels, "header", lambda *key: header(*key).replace(barrier, "")
+            kernels, "header", lambda *key: header(*key).replace(barrier, "")
         )
         with pytest.raises(KernelFault, match="data race"):
             decode_large_blocks(decoder)

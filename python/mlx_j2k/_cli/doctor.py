@@ -1,5 +1,9 @@
-"""`mlx-j2k doctor`: tests and times each back end against OpenJPEG."""
+"""`mlx-j2k doctor`: tests and times each back end against OpenJPEG.
 
+The report names no user, host or path.
+"""
+
+import argparse
 import dataclasses
 import os
 import platform
@@ -10,18 +14,18 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from . import _core
-from ._decoder import Decoder
-from ._devices import device_info
-from ._extras import needs
+from .. import _core
+from .._decoder import Decoder
+from .._devices import device_info
+from .._extras import needs
 
 PACKAGES = ["mlx-j2k", "mlx", "mlx-metal", "mlx-cpu", "mlx-cuda-12", "mlx-cuda-13"]
 PACKAGES += ["numpy", "pydicom", "tifffile", "imagecodecs"]
 BATCH, SIDE, ROUNDS = 32, 256, 3
 
 
-def report() -> bool:
-    """Prints the report, which names no user, host or path. True if all is well."""
+def doctor(args: argparse.Namespace) -> int:
+    """Test and time each back end, for a bug report."""
     cases = make_cases()
     versions = {
         d.name.replace("_", "-"): d.version for d in metadata.distributions() if d.name
@@ -50,7 +54,7 @@ def report() -> bool:
             except Exception as error:  # whatever it is, the report needs it
                 outcome, well = f"FAILED  {type(error).__name__}: {error}", False
             print(f"{backend:<7}{name:<18}{outcome}", flush=True)
-    return well
+    return not well
 
 
 def make_cases() -> dict[str, tuple[list[bytes], Any, int]]:

@@ -6,10 +6,10 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from ._decoder import Decoder
-from ._errors import CorruptError
-from ._image import Image
-from .dicom import _SYNTAXES, _color
+from .._decoder import Decoder
+from .._errors import CorruptError
+from .._image import Image
+from ..dicom import _SYNTAXES, _color
 
 DECODER_DEPENDENCIES = dict.fromkeys(_SYNTAXES, ("mlx-j2k",))
 

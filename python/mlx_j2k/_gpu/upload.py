@@ -9,12 +9,12 @@ import math
 import mlx.core as mx
 import numpy as np
 
-from . import _core, _cpu, _devices
-from ._devices import Stream
-from ._gpu import Gpu
-from ._kernel_options import KernelOptions
-from ._resources import Resources
-from ._types import DTYPES, Finish, Shape
+from .. import _core, _cpu, _devices
+from .._devices import Stream
+from .._kernel_options import KernelOptions
+from .._resources import Resources
+from .._types import DTYPES, Finish, Shape
+from .launches import Gpu
 
 
 def helps(stream: Stream, size: int) -> bool:

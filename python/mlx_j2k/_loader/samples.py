@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import mlx.core as mx
 
-from ._collate import Sample
-from ._errors import DecodeError
+from .._errors import DecodeError
+from .collate import Sample
 
 
 @dataclass

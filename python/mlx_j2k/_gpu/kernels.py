@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from . import _core, _nvrtc
-from ._devices import Stream
-from ._kernel_options import KernelOptions, Template, Value
+from .. import _core
+from .._devices import Stream
+from .._kernel_options import KernelOptions, Template, Value
+from . import nvrtc
 
 _ALL_KINDS = 0xFFFF
 
@@ -169,7 +170,7 @@ def compile_cuda(
     variants = [(s, kinds) for s in specs for kinds in (*s.variants, _ALL_KINDS)]
     sources = [cuda_source(s, s.select(template, kinds)) for s, kinds in variants]
     with ThreadPoolExecutor(len(sources)) as pool:
-        cubins = pool.map(partial(_nvrtc.cubin, architecture=architecture), sources)
+        cubins = pool.map(partial(nvrtc.cubin, architecture=architecture), sources)
     return list(zip([kinds for _, kinds in variants], sources, cubins, strict=True))
 
 

@@ -10,9 +10,9 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import CorruptError, DecodeError, ReadError, UnsupportedError
-from ._image import Image
-from ._image import open as open_image
+from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
+from .._image import Image
+from .._image import open as open_image
 
 J2K_SIGNATURES = (b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # codestream, JP2
 

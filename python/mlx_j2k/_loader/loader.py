@@ -14,8 +14,13 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _options
-from ._collate import (
+from .. import _options
+from .._decoder import Decoder
+from .._default import default_decoder
+from .._errors import DecodeError
+from .._prepared import Prepared
+from .._result import Pending
+from .collate import (
     Sample,
     holds_mlx,
     is_per_sample,
@@ -23,12 +28,7 @@ from ._collate import (
     on_host,
     stack_columns,
 )
-from ._decoder import Decoder
-from ._default import default_decoder
-from ._errors import DecodeError
-from ._prepared import Prepared
-from ._result import Pending
-from ._samples import Samples
+from .samples import Samples
 
 _log = logging.getLogger("mlx_j2k")
 

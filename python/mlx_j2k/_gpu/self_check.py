@@ -10,13 +10,14 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from . import _core, _cpu, _devices, _gpu
-from ._devices import Stream
-from ._errors import BackendUnavailableError
-from ._kernel_options import KernelOptions
-from ._prepared import gather
-from ._resources import Resources
-from ._types import Shape
+from .. import _core, _cpu, _devices
+from .._devices import Stream
+from .._errors import BackendUnavailableError
+from .._kernel_options import KernelOptions
+from .._prepared import gather
+from .._resources import Resources
+from .._types import Shape
+from . import launches
 
 # Small patterns: classic 5/3 RGB, HT 9/7 RGB, and HT 5/3 with 16 bits.
 _CLASSIC = (
@@ -65,7 +66,7 @@ _warned: set[str] = set()
 
 def _fault(backend: str, stream: Stream) -> str | None:
     resources = Resources(1, 0)
-    gpu = _gpu.Gpu(resources, backend, stream, KernelOptions())
+    gpu = launches.Gpu(resources, backend, stream, KernelOptions())
     gpu.precompile()
     for texts, options in _TRIALS:
         batch = gather([base64.b64decode(text) for text in texts])

@@ -4,8 +4,8 @@ import math
 
 import mlx.core as mx
 
-from ._devices import Stream
-from ._types import Shape
+from .._devices import Stream
+from .._types import Shape
 
 
 class Assembly:

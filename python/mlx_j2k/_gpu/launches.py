@@ -8,14 +8,15 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from . import _core, _cuda_driver, _devices, _kernels
-from ._assembly import Assembly
-from ._devices import Stream
-from ._errors import KINDS
-from ._kernel_options import KernelOptions, Template
-from ._kernels import PULL, SIGNAL, SPECS, Launch, Spec
-from ._resources import Resources
-from ._types import DTYPES, Finish, Shape
+from .. import _core, _devices
+from .._devices import Stream
+from .._errors import KINDS
+from .._kernel_options import KernelOptions, Template
+from .._resources import Resources
+from .._types import DTYPES, Finish, Shape
+from . import cuda_driver, kernels
+from .assembly import Assembly
+from .kernels import PULL, SIGNAL, SPECS, Launch, Spec
 
 _CLASSIC, _HT, _COEFFICIENTS = range(3)
 _Steps = list[tuple[int, int, int, int, int]]
@@ -58,8 +59,8 @@ def _limits(backend: str, index: int) -> _Limits:
     # Apple GPUs have too few schedulers for thin groups to pay.
     schedulers, architecture = 0, ""
     if backend == "cuda":
-        schedulers = 4 * _cuda_driver.limits(index).multiprocessors
-        architecture = _cuda_driver.architecture(index)
+        schedulers = 4 * cuda_driver.limits(index).multiprocessors
+        architecture = cuda_driver.architecture(index)
     return _Limits(
         index, _devices.memory_of(device), schedulers, architecture, defaults
     )
@@ -129,7 +130,7 @@ class Gpu:
         """Compiles the CUDA kernels side by side, rather than as they are needed."""
         if self._backend == "cuda":
             specs = (*SPECS, PULL, SIGNAL)
-            _kernels.compile_cuda(specs, self._template, self._limits.architecture)
+            kernels.compile_cuda(specs, self._template, self._limits.architecture)
 
     def start(self, plan: _core.Plan, shapes: list[Shape], planar: bool) -> Finish:
         resources = self._resources
@@ -165,7 +166,7 @@ class Gpu:
 
     def pinned(self, size: int) -> memoryview:
         """CUDA only: pinned memory, to be given back to the session as "pinned"."""
-        allocate = partial(_cuda_driver.pinned, self._limits.device)
+        allocate = partial(cuda_driver.pinned, self._limits.device)
         return self._resources.take("pinned", size, allocate)
 
     def pull(self, address: int, quads: int) -> mx.array:
@@ -236,15 +237,15 @@ class Gpu:
         return second, status
 
     def _launch(self, spec: Spec, launch: Launch) -> list[mx.array]:
-        kernels = self._resources.kernels
+        known = self._resources.kernels
         key = (spec.name, _select(spec, self._template), self._limits.device)
-        kernel: _kernels.Kernel | None = kernels.get(key)
+        kernel: kernels.Kernel | None = known.get(key)
         if kernel is None:
             if self._backend == "cuda":
-                kernel = _kernels.cuda(spec, self._template, self._limits.architecture)
+                kernel = kernels.cuda(spec, self._template, self._limits.architecture)
             else:
-                kernel = _kernels.metal(spec, self._template)
-            kernels[key] = kernel
+                kernel = kernels.metal(spec, self._template)
+            known[key] = kernel
             self._resources.count(launches=1, kernel_misses=1)
         else:
             self._resources.count(launches=1, kernel_hits=1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.encaps import parse_basic_offsets, parse_fragments
 
-from ._container import J2K_SIGNATURES
+from .base import J2K_SIGNATURES
 
 ITEM_HEADER = 8  # a tag and a length
 

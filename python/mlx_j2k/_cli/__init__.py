@@ -1,0 +1,1 @@
+"""The `mlx-j2k` command."""

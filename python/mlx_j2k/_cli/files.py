@@ -1,0 +1,49 @@
+"""What a file on the command line holds."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._containers.base import J2K_SIGNATURES
+from .._image import Image
+from ..dicom import Frames
+from ..tiff import Tiles
+
+SUFFIXES = {
+    **dict.fromkeys(".j2c .j2k .jhc .jp2 .jpc .jpf .jph .jpx".split(), "j2k"),
+    **dict.fromkeys(".svs .tif .tiff".split(), "tiff"),
+    ".dcm": "dicom",
+}
+SIGNATURES = [
+    (0, J2K_SIGNATURES, "j2k"),
+    (128, (b"DICM",), "dicom"),  # before TIFF, which its preamble may also be
+    (0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff"),
+]
+
+
+def kind(path: Path) -> str | None:
+    """The file's format: by content first, as DICOM files often have no suffix."""
+    head = b""
+    if path.is_file() and os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            head = file.read(132)
+    for offset, signatures, name in SIGNATURES:
+        if head.startswith(signatures, offset):
+            return name
+    return SUFFIXES.get(path.suffix.lower())
+
+
+def contents(path: Path, level: int = 0) -> Sequence[Image]:
+    name = kind(path)
+    if name == "tiff":
+        return Tiles(path, level)
+    if level:
+        raise ValueError(f"Only a TIFF has levels; for {path}, give --reduce.")
+    return Frames(path) if name == "dicom" else [Image._in_container(path)]
+
+
+def whole(images: Sequence[Image]) -> Image | Sequence[Image]:
+    """The one image that a file holds, or else its frames."""
+    if isinstance(images, Tiles) or (isinstance(images, Frames) and images._is_slide):
+        return images.image
+    return images[0] if len(images) == 1 else images
