@@ -1,7 +1,5 @@
 import os
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import mlx.core as mx
@@ -266,36 +264,3 @@ def test_bad_files_name_the_cause(tmp_path):
         Frames(pydicom.dcmread(path, stop_before_pixels=True))
     with pytest.raises(TypeError, match="Expected a path or a pydicom.Dataset"):
         Frames(3)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_damaged_files_give_pixels_or_a_typed_error(tmp_path):
-    path = save(slide(TILES), tmp_path / "a.dcm")
-    whole, rng, outcomes = path.read_bytes(), np.random.default_rng(0), set()
-    for _ in range(300):
-        data = bytearray(whole[: rng.integers(2 * len(whole))].ljust(700))
-        data[rng.integers(128, 700)] = rng.integers(256)
-        path.write_bytes(data)
-        try:
-            j2k.decode(Frames(path).image, region=(0, 0, 50, 70))
-            outcomes.add("pixels")
-        except j2k.DecodeError:
-            outcomes.add("error")
-    assert outcomes == {"pixels", "error"}
-
-
-def test_extras_are_imported_on_first_use():
-    code = """
-import sys, mlx_j2k
-assert not {"pydicom", "tifffile", "tqdm", "imagecodecs"} & set(sys.modules)
-sys.modules.update(pydicom=None, tifffile=None)
-dicom, tiff = mlx_j2k.dicom, mlx_j2k.tiff
-for use in (dicom.Frames, tiff.Tiles, lambda _: dicom.register()):
-    try:
-        use("a")
-    except ImportError as error:
-        print(str(error).rpartition(": ")[2])
-"""
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    extras = ["dicom", "tiff", "dicom"]
-    assert printed.splitlines() == [f'pip install "mlx-j2k[{e}]"' for e in extras]

@@ -5,18 +5,12 @@ import time
 import mlx_j2k as j2k
 import pytest
 from support import features, isolated
+from support.damage import claim
 from support.samples import assert_close
-from support.writer import markers as m
 from support.writer.boxes import Boxes, box, wrap
 from support.writer.spec import Component
 
 BYTE = Component()
-
-
-def claim(body=bytes(64), tiles=1, **settings):
-    """Each zero byte of a tile's body is an empty packet."""
-    parts = [m.tile_part(i, m.SOD + body) for i in range(tiles)]
-    return m.main_header(features.spec(**settings)) + b"".join(parts) + m.EOC
 
 
 def nested_boxes(depth):

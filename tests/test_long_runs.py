@@ -3,9 +3,11 @@
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import mlx.core as mx
 import mlx_j2k as j2k
@@ -148,6 +150,58 @@ def test_ctrl_c_ends_a_long_decode(one_image):
 IN_FLIGHT = []
 
 
+def abandon(how):
+    """The processor time so far, when it gives up on batches that take far more."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    decoder, data = j2k.Decoder("cpu", threads=2), slow_file()
+    IN_FLIGHT.extend(decoder.submit([data] * 400) for _ in range(4))
+    began = time.process_time()
+    if how == "drop":
+        IN_FLIGHT.clear()
+        decoder.submit([data]).wait()
+    elif how == "interrupt":
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt), decoder:
+            IN_FLIGHT[0].wait()
+    return began
+
+
+@pytest.mark.parametrize("how", ["drop", "interrupt", "exit"])
+def test_nothing_waits_for_abandoned_batches(how):
+    def children():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = children()
+    began = isolated.run(abandon, how)
+    assert children() - before - began < 2
+
+
+def wait_twice():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    decoder, data = j2k.Decoder("cpu"), slow_file()
+    expected, decode_cpu, go = (
+        decoder.decode(data),
+        j2k._core.decode_cpu,
+        threading.Event(),
+    )
+
+    def held_back(*arguments):
+        go.wait()
+        return decode_cpu(*arguments)
+
+    with mock.patch.object(j2k._core, "decode_cpu", held_back):
+        pending = decoder.submit([data] * 3)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            pending.wait()
+        go.set()
+        return (pending.wait().array == expected).all().item()
+
+
+def test_an_interrupted_wait_can_be_repeated():
+    assert isolated.run(wait_twice)
+
+
 def leave_work_in_flight(backend):
     decoder, data = backends.make_decoder(backend), slow_file()
     started = threading.Event()
@@ -193,8 +247,33 @@ def forked(backend):
         except RuntimeError as error:
             assert "spawn" in str(error)
     decoder.close()
-    os._exit(0)
+    sys.exit(0)
 
 
 def test_a_forked_child_works_or_is_told_to_spawn(backend):
     assert isolated.run(forked, backend)
+
+
+def fork_among_readers():
+    """Whether children can read headers that other threads were reading."""
+    data = damage.claim(b"", 5000, size=(5000, 1), tile_size=(1, 1))
+    image = [j2k.open(data)]
+
+    def read_for_ever():
+        while True:
+            image[0] = j2k.prepare([data], region=(0, 0, 1, 1))[0]
+            assert image[0].shape
+
+    threading.Thread(target=read_for_ever, daemon=True).start()
+    for _ in range(20):
+        time.sleep(0.003)
+        if not (child := os.fork()):
+            signal.alarm(10)
+            os._exit(image[0].shape != j2k.open(data).shape)
+        if os.waitpid(child, 0)[1]:
+            return False
+    return True
+
+
+def test_a_forked_child_can_read_headers():
+    assert isolated.run(fork_among_readers)

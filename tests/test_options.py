@@ -264,6 +264,14 @@ def test_options_may_be_arrays(decoder, convert):
         assert_close(got[i], decoder.decode(file, **own), 0)
 
 
+@pytest.mark.parametrize("dtype", [mx.int64, mx.uint64, mx.float64])
+def test_64_bit_types_hold_deep_samples_exactly(decoder, dtype):
+    sample = features.written("classic_30_bits")
+    array = decoder.decode(sample.data, dtype=dtype, region=(0, 0, 10, 9), fill=7)
+    assert array.dtype == dtype
+    assert np.array_equal(array, crop(sample.image, (0, 0, 10, 9), fill=7))
+
+
 def test_a_region_shape_never_depends_on_its_offset(decoder):
     data = features.written("ht_tiles_97").data
     regions = [(y, y + 1, 9, 10) for y in range(-12, 40)]

@@ -75,6 +75,8 @@ def test_an_image_pickles_and_works_with_any_decoder(make_decoder, tmp_path):
     file, image = sample(0)
     (tmp_path / "a.j2k").write_bytes(file)
     prepared = make_decoder().prepare([file, tmp_path / "a.j2k"])
+    with pytest.raises(TypeError, match=r"list\(prepared\)"):
+        pickle.dumps(prepared)
     for copy in pickle.loads(pickle.dumps(list(prepared))):
         assert (copy.shape, copy.dtype, copy.precision) == (image.shape, mx.uint8, 8)
         assert same(make_decoder().decode(copy), image)

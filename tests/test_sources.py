@@ -1,9 +1,12 @@
 """The ways in which a file can be handed over."""
 
+import array
+import gzip
 import io
 import mmap
 import os
 import pickle
+import re
 
 import mlx.core as mx
 import mlx_j2k as j2k
@@ -47,12 +50,16 @@ def test_a_file_name_that_is_not_utf8(decoder, sample, tmp_path):
 def test_every_kind_of_buffer_and_file_object(decoder, sample, tmp_path):
     data, path = sample.data, tmp_path / "a.jp2"
     path.write_bytes(data)
-    array = np.frombuffer(data, np.uint8)
+    flat = np.frombuffer(data, np.uint8)
     with open(path, "rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        sources = [bytearray(data), memoryview(b"xx" + data)[2:], array, mapped]
-        sources += [mx.array(array), io.BytesIO(data), file, j2k.open(data)]
-        sources += [np.repeat(array, 2)[::2], array[::-1].copy()[::-1]]
+        sources = [bytearray(data), memoryview(b"xx" + data)[2:], flat, mapped]
+        sources += [mx.array(flat), io.BytesIO(data), file, j2k.open(data)]
+        sources += [
+            np.repeat(flat, 2)[::2],
+            flat[::-1].copy()[::-1],
+            array.array("B", data),
+        ]
         for source in sources:
             sample.check(decoder.decode(source))
 
@@ -106,6 +113,32 @@ def test_unreadable_paths_fail_alone(decoder, sample, tmp_path):
         j2k.open(tmp_path / "absent.jp2")
 
 
+class Dropped(io.RawIOBase):
+    def readinto(self, buffer):
+        if buffer:
+            raise ConnectionResetError("by peer")
+        return 0
+
+
+def test_unreadable_file_objects_fail_alone(decoder, sample, tmp_path):
+    with open(tmp_path / "closed.jp2", "w+b") as closed:
+        pass
+    with open(tmp_path / "written.jp2", "wb") as written:
+        causes = {
+            closed: "closed.jp2.*closed file",
+            written: "written.jp2.*UnsupportedOperation",
+            Dropped(): "ConnectionReset.*by peer",
+            gzip.open(io.BytesIO(gzip.compress(sample.data)[:-20])): "EOFError",
+        }
+        result = decoder.submit([*causes, sample.data]).wait()
+    sample.check(result.array[-1])
+    for i, cause in enumerate(causes.values()):
+        assert isinstance(result.errors[i], j2k.ReadError)
+        assert re.search(cause, str(result.errors[i]))
+    with pytest.raises(j2k.ReadError, match="by peer"):
+        j2k.open(Dropped())
+
+
 def test_a_buffer_changed_after_prepare(decoder, sample):
     buffer, other = bytearray(sample.data), bytearray(sample.data)
     prepared = decoder.prepare([buffer, memoryview(other).toreadonly()])
@@ -134,6 +167,16 @@ def test_a_file_changed_after_open_or_prepare(decoder, tmp_path, change):
     assert_close(decoder.decode(prepared)[0], old, 0)
     with pytest.raises(j2k.ReadError, match="a.j2c.*(changed|No such file)"):
         decoder.decode(image)
+
+
+def test_a_change_of_permissions_or_links_is_no_change(decoder, sample, tmp_path):
+    path = tmp_path / "a.jp2"
+    path.write_bytes(sample.data)
+    image, status = decoder.open(path), path.stat()
+    os.link(path, tmp_path / "backup")
+    while path.stat().st_ctime_ns == status.st_ctime_ns:
+        path.chmod(0o400)
+    sample.check(decoder.decode(image))
 
 
 def test_an_image_outlives_a_change_of_folder(decoder, tmp_path, monkeypatch):

@@ -162,19 +162,3 @@ def test_bad_files_name_the_cause(path):
         Tiles(path)
     with pytest.raises(TypeError, match="Expected a path, got bytes"):
         Tiles(path.read_bytes())
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_damaged_files_give_pixels_or_a_typed_error(path):
-    whole = tiff(path, [SLIDE[:40, :60]]).read_bytes()
-    rng, outcomes = np.random.default_rng(0), set()
-    for _ in range(300):
-        data = bytearray(whole[: rng.integers(2 * len(whole))].ljust(300))
-        data[rng.integers(300)] = rng.integers(256)
-        path.write_bytes(data)
-        try:
-            j2k.decode(Tiles(path).image, region=(0, 0, 40, 60))
-            outcomes.add("pixels")
-        except j2k.DecodeError:
-            outcomes.add("error")
-    assert outcomes == {"pixels", "error"}

@@ -11,13 +11,14 @@ namespace j2k {
 namespace {
 
 using Extents = nb::ndarray<const i64, nb::shape<-1, 2>, nb::c_contig>;
+using Status = std::optional<std::array<u64, 4>>; // a Stamp
 using Starts = nb::ndarray<const i64, nb::ndim<1>, nb::c_contig>;
 
 // `directory` is looked up once for a whole batch.
 Source source_of(nb::handle object, std::string& directory) {
   if (nb::isinstance<nb::bytes>(object)) {
     auto bytes = nb::borrow<nb::bytes>(object);
-    return {{static_cast<const u8*>(bytes.data()), bytes.size()}, {}, {}};
+    return {{static_cast<const u8*>(bytes.data()), bytes.size()}};
   }
   nb::object name = nb::steal(PyOS_FSPath(object.ptr()));
   if (name.is_valid() && nb::isinstance<nb::str>(name)) {
@@ -26,14 +27,16 @@ Source source_of(nb::handle object, std::string& directory) {
   if (!name.is_valid()) throw nb::python_error();
   auto encoded = nb::borrow<nb::bytes>(name);
   std::string path(encoded.c_str(), encoded.size());
-  if (path.starts_with('/')) return {{}, std::move(path), {}};
+  if (path.starts_with('/')) return {{}, std::move(path)};
   if (directory.empty()) directory = std::filesystem::current_path().string();
-  return {{}, directory + '/' + path, {}};
+  return {{}, directory + '/' + path};
 }
 
-Source source_of(nb::handle object) {
+Source stamped_source(nb::handle object, const Status& stamp) {
   std::string directory;
-  return source_of(object, directory);
+  Source source = source_of(object, directory);
+  if (stamp) source.stamp = std::bit_cast<Stamp>(*stamp);
+  return source;
 }
 
 std::vector<Extent> extents_of(const Extents& table) {
@@ -49,15 +52,15 @@ std::vector<Extent> extents_of(const Extents& table) {
 }
 
 PyImage make_mosaic(
-    nb::object source, const Extents& extents, const Starts& starts,
-    std::array<u32, 2> shape, std::array<u32, 2> cell, const Hints& hints,
-    const PyImage* like) {
+    nb::object source, const Status& stamp, const Extents& extents,
+    const Starts& starts, std::array<u32, 2> shape, std::array<u32, 2> cell,
+    const Hints& hints, const PyImage* like) {
   Mosaic mosaic{
       shape[0],
       shape[1],
       cell[0],
       cell[1],
-      source_of(source),
+      stamped_source(source, stamp),
       extents_of(extents),
       {starts.data(), starts.data() + starts.size()}};
   auto valid = [](u32 side) { return side > 0 && side < 1u << 31; };
@@ -154,17 +157,25 @@ void bind_images(nb::module_& m) {
   nb::class_<PyImage>(m, "Image")
       .def(
           "__init__",
-          [](PyImage* self, nb::object source, std::optional<Extents> extents,
-             const Hints& hints) {
-            Source from = source_of(source);
+          [](PyImage* self, nb::object source, const Status& stamp,
+             std::optional<Extents> extents, const Hints& hints) {
+            Source from = stamped_source(source, stamp);
             if (extents) from.extents = extents_of(*extents);
             new (self) PyImage{
                 std::make_shared<Image>(std::move(from), hints), source};
           },
-          "source"_a, "extents"_a.none(), "hints"_a)
+          "source"_a, "stamp"_a.none(), "extents"_a.none(), "hints"_a)
       .def_static(
-          "mosaic", make_mosaic, "source"_a, "extents"_a, "starts"_a, "shape"_a,
-          "cell"_a, "hints"_a, "like"_a.none())
+          "mosaic", make_mosaic, "source"_a, "stamp"_a.none(), "extents"_a,
+          "starts"_a, "shape"_a, "cell"_a, "hints"_a, "like"_a.none())
+      .def_static(
+          "unreadable",
+          [](std::string cause) {
+            Source source{.failure = std::move(cause)};
+            return PyImage{
+                std::make_shared<Image>(std::move(source), Hints{}),
+                nb::none()};
+          })
       .def_prop_ro(
           "is_mosaic", [](PyImage& self) { return bool(self.image->mosaic); })
       .def("describe", description_of)

@@ -15,9 +15,12 @@ void make_pool(ThreadPool* self, unsigned threads, unsigned long main_thread) {
   });
 }
 
-std::vector<u32> decode_cpu(
+using Flag = std::atomic<bool>;
+
+// Nothing if it has been stopped.
+std::optional<std::vector<u32>> decode_cpu(
     const PyPlan& py, nb::list arrays, ThreadPool& pool,
-    const std::string& simd_level, cpu::MemoryCache& cache) {
+    const std::string& simd_level, cpu::MemoryCache& cache, const Flag& stop) {
   const Plan& plan = py.plan;
   std::deque<PyBuffer> buffers;
   std::vector<void*> data;
@@ -26,7 +29,9 @@ std::vector<u32> decode_cpu(
     data.push_back(buffers.back().data(plan.bytes_of(g)));
   }
   WithoutGil release;
-  return cpu::decode(plan, data, pool, simd_level, &cache);
+  auto corrupt = cpu::decode(plan, data, pool, simd_level, &cache, stop);
+  if (stop) return {};
+  return corrupt;
 }
 
 } // namespace
@@ -56,6 +61,9 @@ NB_MODULE(_core, m) {
   nb::class_<cpu::MemoryCache>(m, "MemoryCache")
       .def(nb::init<>())
       .def("trim", &cpu::MemoryCache::trim);
+  nb::class_<Flag>(m, "Flag").def(nb::init<>()).def("set", [](Flag& flag) {
+    flag = true;
+  });
   bind_images(m);
   bind_plans(m);
   bind_gpu(m);

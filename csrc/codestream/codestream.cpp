@@ -3,13 +3,16 @@
 namespace j2k {
 
 Codestream::Access::Access(Codestream& codestream)
-    : owner_(codestream),
-      lock_(owner_.mutex_),
-      reader_(owner_.source_, owner_.stamp_) {
+    : owner_(codestream), lock_(owner_.mutex_), reader_(owner_.source_) {
   if (owner_.headers_) return;
   Boxes boxes = read_boxes(reader_);
   MainHeader main = read_main_header(reader_, boxes.codestream);
   owner_.headers_ = Headers{std::move(boxes), std::move(main)};
+}
+
+// A read that failed has left a parse half done, and the next read may work.
+Codestream::Access::~Access() {
+  if (lock_ && reader_.has_failed()) owner_.forget_locked();
 }
 
 TileParts& Codestream::Access::parts() {
@@ -44,6 +47,10 @@ size_t Codestream::kept_bytes() {
 
 void Codestream::forget() {
   std::lock_guard lock(mutex_);
+  forget_locked();
+}
+
+void Codestream::forget_locked() {
   tiles_.clear();
   parts_.reset();
 }

@@ -21,6 +21,7 @@ class Codestream {
   class Access {
    public:
     explicit Access(Codestream& codestream);
+    ~Access();
 
     // They outlive this Access, and never change.
     const Headers& headers() const { return *owner_.headers_; }
@@ -47,9 +48,10 @@ class Codestream {
   void forget();
 
  private:
-  const Source source_;
+  void forget_locked();
+
+  Source source_;
   std::mutex mutex_;
-  std::optional<Stamp> stamp_;
   std::optional<Headers> headers_;
   std::optional<TileParts> parts_;
   std::map<u32, Tile> tiles_;

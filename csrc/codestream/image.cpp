@@ -6,7 +6,7 @@ std::optional<Source> Mosaic::cell(u32 index) const {
   std::vector<Extent> parts(
       extents.begin() + starts[index], extents.begin() + starts[index + 1]);
   if (std::ranges::none_of(parts, &Extent::size)) return {};
-  return Source{source.memory, source.path, std::move(parts)};
+  return Source{source.memory, source.path, std::move(parts), source.stamp};
 }
 
 u32 Mosaic::levels() const {

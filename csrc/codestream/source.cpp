@@ -22,16 +22,20 @@ constexpr u64 kWindow = 1024;
   fail(Fault::Read, "the file has changed since it was opened; open it again");
 }
 
+u64 nanoseconds(timespec time) {
+  return u64(time.tv_sec) * 1000000000 + u64(time.tv_nsec);
+}
+
 } // namespace
 
 Reader::File::~File() {
   if (descriptor >= 0) ::close(descriptor);
 }
 
-Reader::Reader(const Source& source, std::optional<Stamp>& stamp)
-    : source_(source) {
+Reader::Reader(Source& source) : source_(source) {
+  if (!source.failure.empty()) fail(Fault::Read, source.failure);
   bool in_memory = source.path.empty();
-  u64 whole = in_memory ? source.memory.size() : open_file(stamp);
+  u64 whole = in_memory ? source.memory.size() : open_file(source);
   if (!source.extents) {
     size_ = whole;
     memory_ = source.memory.data();
@@ -48,13 +52,13 @@ Reader::Reader(const Source& source, std::optional<Stamp>& stamp)
   }
 }
 
-u64 Reader::open_file(std::optional<Stamp>& stamp) {
-  if (source_.path.find('\0') != std::string::npos) {
+u64 Reader::open_file(Source& source) {
+  if (source.path.find('\0') != std::string::npos) {
     fail(Fault::Read, "the path has a null byte");
   }
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   file_.descriptor =
-      ::open(source_.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+      ::open(source.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   struct stat status;
   if (file_.descriptor < 0 || ::fstat(file_.descriptor, &status)) {
     fail_with_errno();
@@ -64,13 +68,15 @@ u64 Reader::open_file(std::optional<Stamp>& stamp) {
     fail(Fault::Read, "it is not a regular file; pass its bytes instead");
   }
 #ifdef __APPLE__
-  timespec time = status.st_mtimespec;
+  timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
 #else
-  timespec time = status.st_mtim;
+  timespec modified = status.st_mtim, changed = status.st_ctim;
 #endif
-  Stamp now{u64(status.st_size), status.st_ino, time.tv_sec, time.tv_nsec};
-  if (!stamp) stamp = now;
-  if (*stamp != now) fail_as_changed();
+  Stamp now{
+      u64(status.st_size), status.st_ino, nanoseconds(modified),
+      nanoseconds(changed)};
+  if (!source.stamp) source.stamp = now;
+  if (!source.stamp->matches(now)) fail_as_changed();
   return now.size;
 }
 
@@ -84,6 +90,7 @@ void Reader::read_run(u64 offset, u64 size, u8* to) {
     auto got = ::pread(
         file_.descriptor, to, size_t(min<u64>(size, 1 << 30)), off_t(offset));
     if (got < 0 && errno == EINTR) continue;
+    failed_ |= got <= 0;
     if (got < 0) fail_with_errno();
     if (got == 0) fail_as_changed();
     offset += u64(got), size -= u64(got), to += got;

@@ -16,26 +16,34 @@ struct Extent {
   u64 end() const { return offset + size; }
 };
 
-// A file if `path` is set, else memory that someone else keeps alive.
-struct Source {
-  std::span<const u8> memory;
-  std::string path;
-  std::optional<std::vector<Extent>> extents; // its parts, if not all of it
+// What a file is like. The times are in nanoseconds, modulo 2^64.
+struct Stamp {
+  u64 size, inode, modified, status_changed;
+
+  // A file that is replaced differs in both of the last two ways. Network file
+  // systems renumber their inodes, and chmod or a backup changes the status.
+  bool matches(const Stamp& b) const {
+    return size == b.size && modified == b.modified &&
+           (inode == b.inode || status_changed == b.status_changed);
+  }
 };
 
-// What a file was like when it was first read.
-struct Stamp {
-  u64 size, inode;
-  i64 seconds, nanoseconds;
-  bool operator==(const Stamp&) const = default;
+// A file if `path` is set, else memory that someone else keeps alive.
+struct Source {
+  std::span<const u8> memory{};
+  std::string path{};
+  std::optional<std::vector<Extent>> extents{}; // its parts, if not all of it
+  std::optional<Stamp> stamp{}; // from when the file was first read
+  std::string failure{};        // if set, why its bytes could not be had
 };
 
 // An open Source, for one thread and a short time.
 class Reader {
  public:
-  // Sets `stamp`, or fails if the file no longer matches it.
-  Reader(const Source& source, std::optional<Stamp>& stamp);
+  // Sets the source's stamp, or fails if the file no longer matches it.
+  explicit Reader(Source& source);
 
+  bool has_failed() const { return failed_; }
   u64 size() const { return size_; }
   u64 bytes_read() const { return bytes_read_; }
   // All the bytes, if they lie in memory in one run; else null.
@@ -59,7 +67,7 @@ class Reader {
     ~File();
   };
 
-  u64 open_file(std::optional<Stamp>& stamp);
+  u64 open_file(Source& source);
   void read_run(u64 offset, u64 size, u8* to);
   std::span<const u8> buffer(u64 offset, u64 at_least);
 
@@ -68,6 +76,7 @@ class Reader {
   const u8* memory_ = nullptr;
   u64 size_ = 0, bytes_read_ = 0, window_offset_ = 0;
   std::vector<u8> window_;
+  bool failed_ = false;
 };
 
 // The big-endian fields of a marker segment or box, which `name` names.

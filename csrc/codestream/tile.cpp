@@ -129,7 +129,7 @@ bool Tile::try_packet(Reader& reader, u32 index, Extent& body, Limits& limits) {
     read_packet(reader, index, body, limits);
   } catch (Error& error) {
     // A limit is met before anything changes, so a larger one can go on.
-    if (error.fault == Fault::Limit) throw;
+    if (error.fault == Fault::Limit || error.fault == Fault::Read) throw;
     for (Contribution& c : std::span(contributions_).subspan(first)) {
       if (!c.offset) c.layer = Contribution::kLost;
     }
@@ -165,9 +165,8 @@ void Tile::read_packet(
     }
   };
   if (packed) {
-    Source source{*data_.packet_headers, {}, {}};
-    std::optional<Stamp> stamp;
-    Reader headers(source, stamp);
+    Source source{*data_.packet_headers};
+    Reader headers(source);
     header(headers, packed_);
   } else {
     header(reader, body);

@@ -1,5 +1,7 @@
 #include "common/thread_pool.h"
 
+#include <unistd.h>
+
 #include <chrono>
 
 namespace j2k {
@@ -40,9 +42,14 @@ constexpr std::chrono::milliseconds kPollInterval{50};
 } // namespace
 
 ThreadPool::ThreadPool(unsigned threads, std::function<void()> poll)
-    : size_(threads), poll_(std::move(poll)) {}
+    : size_(threads), poll_(std::move(poll)), process_(getpid()) {}
 
 ThreadPool::~ThreadPool() {
+  // A forked child has none of the workers, and may neither join nor drop them.
+  if (getpid() != process_) {
+    new auto(std::move(workers_));
+    return;
+  }
   closing_ = true;
   ++posted_;
   posted_.notify_all();

@@ -45,6 +45,7 @@ class ThreadPool {
 
   const unsigned size_;
   const std::function<void()> poll_;
+  const int process_;
   std::once_flag hired_;
   std::vector<std::thread> workers_;
   SpinLock lock_; // of jobs_

@@ -43,13 +43,14 @@ const Kernels* kernels_of(const std::string& name) {
 }
 
 std::vector<u32> decode_plainly(
-    const Plan& plan, std::span<void* const> arrays, ThreadPool& pool) {
+    const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
+    const std::atomic<bool>& stop) {
   std::mutex mutex;
   std::vector<u32> corrupt;
   pool.run(plan.pieces.size(), [&](size_t i) {
     const Piece& piece = plan.pieces[i];
     void* output = Buffers::output(plan, piece, arrays);
-    if (reference::decode_piece(plan, piece, output)) return;
+    if (stop || reference::decode_piece(plan, piece, output)) return;
     std::lock_guard lock(mutex);
     corrupt.push_back(piece.image);
   });
@@ -66,7 +67,8 @@ std::vector<std::string> simd_levels() {
 
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
-    const std::string& simd_level, MemoryCache* cache) {
+    const std::string& simd_level, MemoryCache* cache,
+    const std::atomic<bool>& stop) {
   std::vector<u32> corrupt;
   if (const Kernels* kernels = kernels_of(simd_level)) {
     for (size_t i = 0; i < arrays.size(); ++i) {
@@ -74,10 +76,10 @@ std::vector<u32> decode(
     }
     MemoryCache own;
     Batch batch(plan, arrays, *kernels, pool);
-    run_waves(batch, pool, cache ? *cache : own);
+    run_waves(batch, pool, cache ? *cache : own, stop);
     corrupt = std::move(batch.corrupt);
   } else {
-    corrupt = decode_plainly(plan, arrays, pool);
+    corrupt = decode_plainly(plan, arrays, pool, stop);
   }
   std::ranges::sort(corrupt);
   corrupt.erase(std::unique(corrupt.begin(), corrupt.end()), corrupt.end());

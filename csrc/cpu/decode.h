@@ -18,8 +18,10 @@ std::vector<std::string> simd_levels();
 // each Group, aligned to 8 bytes, which need not be initialised. Returns the
 // images in which a block proved to be corrupt; they are written all the same.
 // A `cache` keeps a bounded amount of working memory for the next call.
+// Once `stop` is set, it soon returns with the work undone.
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
-    const std::string& simd_level, MemoryCache* cache = nullptr);
+    const std::string& simd_level, MemoryCache* cache = nullptr,
+    const std::atomic<bool>& stop = false);
 
 } // namespace j2k::cpu

@@ -17,13 +17,13 @@ class Scheduler {
  public:
   Scheduler(Batch& batch, MemoryCache& cache) : batch_(batch), cache_(cache) {}
 
+  // Until nothing is left, or `go_on` says no or throws.
   template <class F>
-  void work(F&& between_tasks) {
+  void work(F&& go_on) {
     try {
       size_t current = SIZE_MAX;
-      do {
-        between_tasks();
-      } while (step(current));
+      while (go_on() && step(current)) {
+      }
     } catch (...) {
       Lock lock(mutex_);
       failed_ = true;
@@ -139,13 +139,16 @@ class Scheduler {
 
 } // namespace
 
-void run_waves(Batch& batch, ThreadPool& pool, MemoryCache& cache) {
+void run_waves(
+    Batch& batch, ThreadPool& pool, MemoryCache& cache,
+    const std::atomic<bool>& stop) {
   Scheduler scheduler(batch, cache);
   auto poll = pool.poller();
   auto caller = std::this_thread::get_id();
   pool.run(batch.threads, [&](size_t) {
     scheduler.work([&] {
       if (std::this_thread::get_id() == caller) poll();
+      return !stop;
     });
   });
   cache.trim(kKeptBesides + kKept * pool.size());

@@ -47,8 +47,9 @@ Description describe(const Image& image) {
     Parameters own;
     try {
       own = access.tile_data(tile).parameters;
-    } catch (const Error&) {
+    } catch (const Error& error) {
       // A damaged tile is for the decodes that need it to report.
+      if (error.fault == Fault::Read) throw;
     }
     if (own.coding.all || !own.coding.some.empty()) {
       limits.resolutions.charge(main.components.size());

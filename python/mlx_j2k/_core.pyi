@@ -7,12 +7,16 @@ from numpy.typing import NDArray
 _T = TypeVar("_T")
 _Integers = NDArray[np.int64]
 _Floats = NDArray[np.float32]
+_Stamp = Sequence[int] | None
 
 class Failure(Exception):
     args: tuple[int, str]
 
 class ThreadPool:
     def __init__(self, threads: int, main_thread: int, /) -> None: ...
+
+class Flag:
+    def set(self) -> None: ...
 
 class Hints:
     def __init__(self, color: int, signed: bool | None, bytes: int) -> None: ...
@@ -30,11 +34,16 @@ class _Description(TypedDict):
 
 class Image:
     def __init__(
-        self, source: bytes | str, extents: _Integers | None, hints: Hints
+        self,
+        source: bytes | str,
+        stamp: _Stamp,
+        extents: _Integers | None,
+        hints: Hints,
     ) -> None: ...
     @staticmethod
     def mosaic(
         source: bytes | str,
+        stamp: _Stamp,
         extents: _Integers,
         starts: _Integers,
         shape: Sequence[int],
@@ -42,6 +51,8 @@ class Image:
         hints: Hints,
         like: Image | None,
     ) -> Image: ...
+    @staticmethod
+    def unreadable(cause: str, /) -> Image: ...
     @property
     def is_mosaic(self) -> bool: ...
     def describe(self) -> _Description: ...
@@ -137,5 +148,6 @@ def decode_cpu(
     pool: ThreadPool,
     simd_level: str,
     cache: MemoryCache,
+    stop: Flag,
     /,
-) -> list[int]: ...
+) -> list[int] | None: ...

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import mlx.core as mx
 
-from . import _core, _cpu, _devices, _image, _options, _transfer
+from . import _core, _devices, _image, _options, _transfer
+from ._cpu import Cpu, simd_level
 from ._devices import Stream, StreamLike
 from ._errors import BackendUnavailableError, LimitError, first_of
+from ._fork import is_forked, refuse_fork
 from ._gpu import launches, self_check, upload
 from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
@@ -90,7 +92,6 @@ class Decoder:
         self._kernel = check_kernel(kernel)
         self._max_samples = _integer("max_samples", max_samples, 1, _NO_LIMIT)
         self._cache_limit = _integer("cache_limit", cache_limit, 0, _NO_LIMIT)
-        self._simd = _cpu.simd_level()
         insists_on_gpu = backend in ("metal", "cuda")
         if insists_on_gpu and backend != _devices.gpu_backend():
             raise BackendUnavailableError(
@@ -100,6 +101,7 @@ class Decoder:
             stream = _devices.gpu_device() if insists_on_gpu else mx.default_device()
         self._stream = _devices.check_stream(stream)
         self._resources = Resources(self._threads or _cores(), self._cache_limit)
+        self._cpu = Cpu(self._resources, simd_level())
         self._closed = False
         if insists_on_gpu:
             self._route(self._stream)
@@ -124,7 +126,7 @@ class Decoder:
             ValueError: If the images' shapes differ.
         """
         if self._direct and not options and not self._closed:
-            array = _cpu.shortcut(self._resources, batch, self._max_samples, self._simd)
+            array = self._cpu.shortcut(batch, self._max_samples)
             if array is not None:
                 return array
         prepared = self._prepare(batch, options)
@@ -184,6 +186,7 @@ class Decoder:
 
     def stats(self) -> dict[str, Any]:
         """Counts since the session began, and the bytes that it caches now."""
+        refuse_fork()
         resources = self._resources
         cached = resources.cached_bytes()
         with resources.lock:
@@ -196,6 +199,7 @@ class Decoder:
 
     def trim(self) -> None:
         """Frees idle buffers and kept parses. Kernels stay."""
+        refuse_fork()
         self._resources.trim(0)
 
     def clear_cache(self) -> None:
@@ -206,13 +210,15 @@ class Decoder:
     def close(self) -> None:
         """Ends the session. Its arrays, and batches in flight, stay valid."""
         self._closed = True
-        if not _devices.is_forked():
+        if not is_forked():
             self._resources.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if exception[0]:  # Ctrl-C, say
+            self._resources.background.close(stop=True)
         self.close()
 
     def _arguments(self) -> dict[str, Any]:
@@ -233,7 +239,7 @@ class Decoder:
         closed = ", closed" if self._closed else ""
         return (
             f"Decoder(backend={self._expected(self._stream)!r}, device={self.device}, "
-            f"threads={self._threads or _cores()}, simd={self._simd!r}, "
+            f"threads={self._threads or _cores()}, simd={self._cpu.level!r}, "
             f"strict={self._strict}, transfer={self._transfer!r}{closed})"
         )
 
@@ -252,7 +258,7 @@ class Decoder:
         backend = self._expected(stream)
         if backend == "cpu":
             return backend, stream
-        _devices.refuse_fork()
+        refuse_fork()
         if _devices.device_of(stream).type != _devices.gpu_device().type:
             stream = _devices.gpu_device()
         stream = _devices.usable(stream)
@@ -277,7 +283,7 @@ class Decoder:
         keep: bool = False,
         components: bool = False,
     ) -> Prepared:
-        _devices.refuse_fork()
+        refuse_fork()
         if self._closed:
             raise RuntimeError("[Decoder] The decoder is closed.")
         began = time.perf_counter()
@@ -374,10 +380,9 @@ class Decoder:
         kernel = prepared._checked.get("kernel") or self._kernel
         if backend == "cpu":
             shapes = [shape[prepared._lone :] for shape in shapes]
-            work = (self._resources, plan, shapes, self._simd, background)
             if self._requested == "cpu" and upload.helps(stream, size):
-                return upload.start(*work, stream, kernel)
-            return _cpu.start(*work)
+                return upload.start(self._cpu, plan, shapes, background, stream, kernel)
+            return self._cpu.start(plan, shapes, background)
         gpu = launches.Gpu(self._resources, backend, _devices.usable(stream), kernel)
         return gpu.start(plan, shapes, prepared._options.planar)
 

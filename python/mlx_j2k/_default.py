@@ -6,7 +6,8 @@ from typing import Any
 import mlx.core as mx
 
 from ._decoder import Decoder
-from ._devices import StreamLike, refuse_fork
+from ._devices import StreamLike
+from ._fork import refuse_fork
 from ._image import Source
 from ._prepared import Batch, Prepared
 from ._result import Pending

@@ -15,8 +15,6 @@ from ._gpu import cuda_driver
 Stream = mx.Stream | mx.ThreadLocalStream | mx.Device
 StreamLike = Stream | mx.DeviceType
 
-_forks: list[None] = []
-os.register_at_fork(after_in_child=lambda: _forks.append(None))
 _thread = threading.local()
 
 
@@ -81,18 +79,6 @@ def usable(stream: Stream) -> Stream:
         except RuntimeError:
             known[key] = stream.device
     return known[key]
-
-
-def is_forked() -> bool:
-    return bool(_forks)
-
-
-def refuse_fork() -> None:
-    if _forks:
-        raise RuntimeError(
-            "[decode] MLX hangs in a forked process. Start it with spawn instead, "
-            'as in multiprocessing.get_context("spawn"), or use threads.'
-        )
 
 
 HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,65 +1,80 @@
 """Sources, and the `Image` that stands for one."""
 
+import array
+import copy
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
 
 import mlx.core as mx
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import _core
 from ._errors import KINDS
+from ._fork import is_forked, unlocked_cached_property
 from ._types import COLORS, DTYPES
 
 _Path = str | os.PathLike[str]
 
 
-class _Grid(NamedTuple):
+class Grid(NamedTuple):
+    """A mosaic cropped to `shape`. Cell i is `extents[starts[i]:starts[i + 1]]`.
+
+    A cell with no bytes is missing. `like`, or else the first cell that is there,
+    describes the channels.
+    """
+
     starts: NDArray[np.int64]
     shape: tuple[int, int]
     tile_shape: tuple[int, int]
     like: "Image | None"
 
 
-class _Recipe(NamedTuple):
+class Recipe(NamedTuple):
     """All that an Image is made from, and so what is pickled."""
 
-    source: bytes | str
+    source: bytes | str  # the data, or an absolute path
     name: str | None = None
-    extents: NDArray[np.int64] | None = None
+    failure: str | None = None  # why a file object gave no data
+    # A container's word: see Stamp, Source and Hints in csrc/codestream.
+    stamp: tuple[int, ...] | None = None
+    extents: NDArray[np.int64] | None = None  # rows of offset and length
     color: str = "auto"
     signed: bool | None = None
     least_bytes: int = 1
-    grid: _Grid | None = None
+    grid: Grid | None = None
 
     def build(self) -> _core.Image:
+        if self.failure:
+            return _core.Image.unreadable(self.failure)
         hints = _core.Hints(COLORS.index(self.color), self.signed, self.least_bytes)
         if self.grid is None or self.extents is None:
-            return _core.Image(self.source, self.extents, hints)
-        starts, shape, tile_shape, like = self.grid
+            return _core.Image(self.source, self.stamp, self.extents, hints)
+        starts, shape, tile, like = self.grid
         native = like._native if like else None
         return _core.Image.mosaic(
-            self.source, self.extents, starts, shape, tile_shape, hints, native
+            self.source, self.stamp, self.extents, starts, shape, tile, hints, native
         )
 
 
-def _recipe(
-    source: bytes | _Path,
-    name: str | None = None,
-    extents: ArrayLike | None = None,
-    color: str = "auto",
-    signed: bool | None = None,
-    dtype: mx.Dtype | None = None,
-) -> _Recipe:
-    if not isinstance(source, bytes):
-        source = os.fsdecode(source)
-        name = name or source
-        if not os.path.isabs(source):
-            source = os.path.join(os.getcwd(), source)
-    table = None if extents is None else np.array(extents, np.int64).reshape(-1, 2)
-    return _Recipe(source, name, table, color, signed, dtype.size if dtype else 1)
+def absolute(path: str) -> str:
+    """Pins a path against a change of directory. `abspath` would misread `link/..`."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _recipe_of(source: Any) -> Recipe:
+    if isinstance(source, bytes):
+        return Recipe(source)
+    if isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        return Recipe(absolute(path), path)
+    name = getattr(source, "name", None)
+    name = name if isinstance(name, str) else None
+    try:
+        return Recipe(_bytes_of(source), name)
+    except (OSError, ValueError, EOFError) as error:
+        return Recipe(b"", name, f"reading it raised {error!r}")
 
 
 class Image:
@@ -68,66 +83,21 @@ class Image:
     It keeps what has been parsed of it, holds no open file, and pickles.
     """
 
-    def __init__(self, recipe: _Recipe, native: _core.Image | None = None) -> None:
-        if not isinstance(recipe, _Recipe):
+    def __init__(self, recipe: Recipe, native: _core.Image | None = None) -> None:
+        if not isinstance(recipe, Recipe):
             raise TypeError("[Image] Use mlx_j2k.open(source) to make an Image.")
         self._recipe = recipe
         self._native = native or recipe.build()
 
     @classmethod
-    def _in_container(
-        cls,
-        source: bytes | _Path,
-        extents: ArrayLike | None = None,
-        *,
-        color: str = "auto",
-        signed: bool | None = None,
-        dtype: mx.Dtype | None = None,
-        name: str | None = None,
-    ) -> "Image":
-        """The (offset, length) `extents` of `source`, joined, and still unread.
-
-        `color` and `signed` are defaults, and `dtype` gives the least width.
-        """
-        return cls(_recipe(source, name, extents, color, signed, dtype))
-
-    @classmethod
-    def _mosaic(
-        cls,
-        source: bytes | _Path,
-        extents: ArrayLike,
-        starts: ArrayLike,
-        *,
-        shape: tuple[int, int],
-        tile_shape: tuple[int, int],
-        color: str = "auto",
-        signed: bool | None = None,
-        dtype: mx.Dtype | None = None,
-        name: str | None = None,
-        like: "Image | None" = None,
-    ) -> "Image":
-        """A grid cropped to `shape`. Cell i is `extents[starts[i]:starts[i + 1]]`.
-
-        A cell with no bytes is missing. `like`, or else the first cell that is
-        there, describes the channels.
-        """
-        grid = _Grid(np.array(starts, np.int64), shape, tile_shape, like)
-        recipe = _recipe(source, name, extents, color, signed, dtype)
-        return cls(recipe._replace(grid=grid))
-
-    @classmethod
     def _of(cls, source: Any, native: _core.Image | None = None) -> "Image":
-        if isinstance(source, Image):
-            return source
-        if isinstance(source, bytes | str | os.PathLike):
-            return cls(_recipe(source), native)
-        name = getattr(source, "name", None)
-        return cls(_Recipe(_bytes_of(source), name if isinstance(name, str) else None))
+        return source if isinstance(source, Image) else cls(_recipe_of(source), native)
 
-    @cached_property
+    @unlocked_cached_property
     def _description(self) -> "_core._Description":
+        image = copy.deepcopy(self) if is_forked() else self  # with new locks
         try:
-            return self._native.describe()
+            return image._native.describe()
         except _core.Failure as failure:
             fault, cause = failure.args
         name = self._recipe.name
@@ -173,7 +143,7 @@ class Image:
         """The ICC profile, which decoding does not apply."""
         return self._description["icc"]
 
-    def __reduce__(self) -> tuple[type["Image"], tuple[_Recipe]]:
+    def __reduce__(self) -> tuple[type["Image"], tuple[Recipe]]:
         return Image, (self._recipe,)
 
     def __repr__(self) -> str:
@@ -209,7 +179,7 @@ def _bytes_of(source: Any) -> bytes:
         return view.tobytes()
 
 
-_SOURCE_TYPES = (bytes, str, Image, bytearray, memoryview, os.PathLike)
+_SOURCE_TYPES = (bytes, str, Image, bytearray, memoryview, os.PathLike, array.array)
 
 
 def is_source(batch: object) -> bool:
@@ -220,7 +190,7 @@ def is_source(batch: object) -> bool:
         return batch.ndim < 2 and batch.dtype.kind not in "OSU"
     if isinstance(batch, mx.array):
         return batch.ndim < 2
-    return hasattr(batch, "read") or hasattr(batch, "buffer_info")
+    return hasattr(batch, "read")
 
 
 def name_of(sources: Sequence[Any], index: int) -> str:

@@ -210,6 +210,18 @@ def check(options: Mapping[str, Any], count: int) -> dict[str, Any]:
     return checked
 
 
+def _carrier(dtype: mx.Dtype, tables: Mapping[str, Any]) -> mx.Dtype:
+    """The 32-bit type that the back ends write in place of a 64-bit one."""
+    if not tables.keys().isdisjoint(("scale", "offset", "clip", "size")):
+        return mx.float32
+    fill = tables.get("fill", 0.0)
+    if dtype == mx.float64 and not (fill.is_integer() and abs(fill) < 2**31):
+        return mx.float32
+    if not -(2**31) <= fill < (2**32 if dtype == mx.uint64 else 2**31):
+        raise _wrong("fill", "within 32 bits", fill)
+    return mx.uint32 if dtype == mx.uint64 else mx.int32
+
+
 def build(checked: Mapping[str, Any], components: bool = False) -> Options:
     """The planner's form of what `check` returned."""
     tables = {k: v for k, v in checked.items() if k in _CHECKS and v is not None}
@@ -226,10 +238,7 @@ def build(checked: Mapping[str, Any], components: bool = False) -> Options:
         if dtype not in DTYPES + _WIDE:
             raise _wrong("dtype", expected, dtype)
         if dtype in _WIDE:
-            scaled = not tables.keys().isdisjoint(("scale", "offset", "clip", "size"))
-            cast = dtype
-            dtype = mx.float32 if scaled or dtype == mx.float64 else mx.int32
-            dtype = mx.uint32 if cast == mx.uint64 and not scaled else dtype
+            cast, dtype = dtype, _carrier(dtype, tables)
         tables["type"] = DTYPES.index(dtype)
     planar = layout == "NCHW"
     native = _core.Options(**tables, planar=planar, components=components)

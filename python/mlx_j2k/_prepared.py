@@ -1,7 +1,7 @@
 """A batch whose host work is done."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, NoReturn, overload
 
 from . import _core
 from ._errors import KINDS, DecodeError
@@ -69,6 +69,9 @@ class Prepared(Sequence[Image]):
             image = Image._of(self._batch.sources[index], self._batch.image(index))
             self._images.setdefault(index, image)
         return self._images[index]
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("[Prepared] It does not pickle, but list(prepared) does.")
 
     def __repr__(self) -> str:
         return f"Prepared({len(self)} images, {len(self._errors)} failed)"

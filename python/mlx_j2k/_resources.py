@@ -2,19 +2,21 @@
 
 import threading
 import time
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import _core
+from ._background import Background
 
 
 class Resources:
     def __init__(self, threads: int, cache_limit: int) -> None:
         self.cache_limit = cache_limit
         self.pool = _core.ThreadPool(threads, threading.main_thread().ident or 0)
-        self.background = ThreadPoolExecutor(1, "mlx-j2k")
+        self.background = Background()
+        weakref.finalize(self, self.background.close, stop=True)  # also at exit
         self._parses = _core.ParseCache()
         self.coefficients = _core.MemoryCache()
         self.kernels: dict[Any, Any] = {}
@@ -86,7 +88,7 @@ class Resources:
 
     def close(self) -> None:
         """Ends the threads. A late `wait` that needs some runs on its own."""
-        self.background.shutdown()
+        self.background.close(stop=False)
         self.pool = _core.ThreadPool(1, 0)
         self.cache_limit = 0
         self.trim(0)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from ._devices import refuse_fork
 from ._errors import DecodeError, first_of
+from ._fork import refuse_fork
 from ._prepared import Prepared
 from ._types import Shape
 
@@ -65,6 +65,7 @@ class Result:
     @cached_property
     def images(self) -> list[mx.array | None]:
         """Each image. A failed one is None unless the batch has one shape."""
+        refuse_fork()
         images: list[mx.array | None] = [None] * self._count
         for array, indices in self.groups:
             for slot, index in enumerate(indices):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 from ._containers.base import Container, OtherCompressionError
 from ._errors import CorruptError, LimitError, TruncatedError, UnsupportedError
 from ._extras import needs
-from ._image import Image
+from ._fork import unlocked_cached_property
+from ._image import Grid, Image
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -38,7 +38,6 @@ class Frames(Container):
         with needs("dicom"):
             import pydicom
 
-        self._source: str | bytes
         if isinstance(path_or_dataset, pydicom.Dataset):
             dataset = path_or_dataset
             name = getattr(dataset, "filename", None)
@@ -48,8 +47,8 @@ class Frames(Container):
                 self._source = bytes(dataset.PixelData)
                 self._find_frames(io.BytesIO(self._source))
         elif isinstance(path_or_dataset, str | os.PathLike):
-            self._source = self._locate(path_or_dataset)
-            with self._reading("DICOM"), open(self._source, "rb") as file:
+            path = self._locate(path_or_dataset)
+            with self._reading("DICOM"), open(path, "rb") as file:
                 # `force` admits files saved without the preamble.
                 dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
                 element = file.read(12)  # tag, VR and length
@@ -66,7 +65,7 @@ class Frames(Container):
     def __len__(self) -> int:
         return len(self._starts) - 1
 
-    @cached_property
+    @unlocked_cached_property
     def image(self) -> Image:
         """A whole-slide instance as one `Image`; of any other, the only frame.
 
@@ -101,21 +100,13 @@ class Frames(Container):
         counts[cells] = np.diff(self._starts)[frames]
         starts = np.append(0, np.cumsum(counts))
         moves = np.repeat(self._starts[frames] - starts[cells], counts[cells])
-        return Image._mosaic(
-            self._source,
-            self._extents[np.arange(len(moves)) + moves],
-            starts,
-            shape=shape,
-            tile_shape=tile,
-            name=self._name,
-            like=self._model(frames),
-            **self._defaults(),
-        )
+        extents = self._extents[np.arange(len(moves)) + moves]
+        mosaic = Grid(starts, shape, tile, self._model(frames))
+        return self._image(extents, self._name, mosaic)
 
     def _item(self, index: int) -> Image:
         extents = self._extents[self._starts[index] : self._starts[index + 1]]
-        name = f"{self._name}, frame {index}"
-        return Image._in_container(self._source, extents, name=name, **self._defaults())
+        return self._image(extents, f"{self._name}, frame {index}")
 
     def _describe(self, dataset: Dataset, has_pixels: bool) -> None:
         syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")

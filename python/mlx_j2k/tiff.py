@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 from ._containers.base import Container, OtherCompressionError
 from ._errors import UnsupportedError
 from ._extras import needs
-from ._image import Image
+from ._fork import unlocked_cached_property
+from ._image import Grid, Image
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -40,8 +40,8 @@ class Tiles(Container):
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"[Tiles] Expected a path, got {type(path).__name__}.")
         level = operator.index(level)
-        self._path = self._locate(path)
-        with self._reading("TIFF"), tifffile.TiffFile(self._path) as file:
+        path = self._locate(path)
+        with self._reading("TIFF"), tifffile.TiffFile(path) as file:
             levels = file.series[0].levels
             self._pyramid = [each.keyframe.shaped[2:4] for each in levels]
             if -len(levels) <= level < len(levels):
@@ -55,7 +55,7 @@ class Tiles(Container):
     def __len__(self) -> int:
         return len(self._extents)
 
-    @cached_property
+    @unlocked_cached_property
     def image(self) -> Image:
         """The whole level as one `Image`: a `region` of it may cross tile borders."""
         if self._planes > 1:
@@ -69,23 +69,15 @@ class Tiles(Container):
         extents, name = self._extents[index : index + 1], f"{self._name}, tile {index}"
         if not extents[0, 1]:
             return self._mosaic(extents, self._tile, name)
-        return Image._in_container(self._path, extents, name=name, **self._defaults())
+        return self._image(extents, name)
 
     def _mosaic(
         self, cells: NDArray[np.int64], shape: tuple[int, int], name: str
     ) -> Image:
-        return Image._mosaic(
-            self._path,
-            cells,
-            np.arange(len(cells) + 1),
-            shape=shape,
-            tile_shape=self._tile,
-            name=name,
-            like=self._like,
-            **self._defaults(),
-        )
+        grid = Grid(np.arange(len(cells) + 1), shape, self._tile, self._like)
+        return self._image(cells, name, grid)
 
-    @cached_property
+    @unlocked_cached_property
     def _like(self) -> Image | None:
         return self._model(np.flatnonzero(self._extents[:, 1]))
 

@@ -4,7 +4,6 @@ project(mlx_j2k_fuzz LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(J2K_PYTHON OFF CACHE BOOL "")
 add_subdirectory(../.. j2k EXCLUDE_FROM_ALL)
 set_property(
   SOURCE ../../csrc/cpu/memory.cpp TARGET_DIRECTORY j2k
@@ -16,6 +15,9 @@ target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 
 add_executable(races races.cpp)
 target_link_libraries(races PRIVATE j2k)
+if(J2K_PYTHON)
+  add_dependencies(races _core)
+endif()
 
 # Code that this processor cannot run need only link, which is much quicker.
 if(TARGET j2k_avx512)

@@ -53,7 +53,7 @@ class Choices {
   }
 
   std::shared_ptr<Image> image(std::span<const u8> file) {
-    Source source{file, {}, {}};
+    Source source{file};
     u64 cut = file.size() * below(256) / 256;
     std::vector<Extent> parts{{0, cut}, {cut, file.size() - cut}};
     if (below(8) == 7) { // two by two cells, of which the second is missing
@@ -93,7 +93,7 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
   if (choices.rarely()) {
     Options options = choices.options(*image);
     options.piece_samples = 256 + 16 * choices.below(256);
-    plan_of({image}, options, pool);
+    stage_for_gpu(plan_of({image}, options, pool), pool);
   }
   Plan plan = plan_of({image}, choices.options(*image), pool);
   require(

@@ -58,8 +58,8 @@ std::shared_ptr<Image> open_seed(const char* path, bool as_mosaic) {
   if (!as_mosaic) return image;
   Description d = describe(*image);
   extents.resize(4, extents[0]);
-  Mosaic mosaic{2 * d.height,   2 * d.width, d.height,       d.width,
-                {{}, path, {}}, extents,     {0, 1, 2, 3, 4}};
+  Mosaic mosaic{2 * d.height, 2 * d.width, d.height,       d.width,
+                {{}, path},   extents,     {0, 1, 2, 3, 4}};
   return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
 }
 
@@ -85,6 +85,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     describe(*shared[caller % shared.size()]);
     cache.touch(shared, caller << 14);
     auto arrays = run_plan(plan, pool, level, 0, &memory);
+    stage_for_gpu(plan, pool);
     memory.trim(caller << 16);
     ThreadPool alone(1);
     Plan own = plan_of(open_all(), options, alone);

@@ -1,8 +1,9 @@
-"""Seeded truncations and byte changes."""
+"""Seeded truncations and byte changes, and headers with no data to match."""
 
 import numpy as np
 
 from . import features
+from .writer import markers as m
 
 _TELLING = (0x00, 0x01, 0x7F, 0x80, 0x90, 0xFE, 0xFF)
 
@@ -29,3 +30,9 @@ def damaged(count, seed=0):
     return [
         mutate(sources[i].data, rng) for i in rng.integers(len(sources), size=count)
     ]
+
+
+def claim(body=bytes(64), tiles=1, **settings):
+    """Each zero byte of a tile's body is an empty packet."""
+    parts = [m.tile_part(i, m.SOD + body) for i in range(tiles)]
+    return m.main_header(features.spec(**settings)) + b"".join(parts) + m.EOC

@@ -39,7 +39,7 @@ def contents(path: Path, level: int = 0) -> Sequence[Image]:
         return Tiles(path, level)
     if level:
         raise ValueError(f"Only a TIFF has levels; for {path}, give --reduce.")
-    return Frames(path) if name == "dicom" else [Image._in_container(path)]
+    return Frames(path) if name == "dicom" else [Image._of(path)]
 
 
 def whole(images: Sequence[Image]) -> Image | Sequence[Image]:

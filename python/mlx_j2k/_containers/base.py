@@ -1,17 +1,18 @@
 """What DICOM and TIFF files have in common."""
 
 import os
+import stat
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, overload
+from errno import EIO
+from typing import overload
 
-import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
-from .._image import Image
+from .._image import Grid, Image, Recipe, absolute
 from .._image import open as open_image
 
 J2K_SIGNATURES = (b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # codestream, JP2
@@ -25,6 +26,8 @@ class Container(Sequence[Image]):
     """A sequence that makes each `Image` on demand: a slide has very many."""
 
     _name: str
+    _source: bytes | str
+    _stamp: tuple[int, ...] | None = None
     _color: str
     _signed: bool
     _bytes: int  # of a sample
@@ -53,10 +56,22 @@ class Container(Sequence[Image]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} in {self._name!r}>"
 
-    def _defaults(self) -> dict[str, Any]:
-        """What every `Image` of it carries."""
-        dtype = {1: mx.uint8, 2: mx.uint16, 4: mx.uint32}[self._bytes]
-        return {"color": self._color, "signed": self._signed, "dtype": dtype}
+    def _image(
+        self, extents: NDArray[np.int64], name: str, grid: Grid | None = None
+    ) -> Image:
+        """These (offset, length) rows of the source, still unread."""
+        return Image(
+            Recipe(
+                self._source,
+                name,
+                stamp=self._stamp,
+                extents=extents,
+                color=self._color,
+                signed=self._signed,
+                least_bytes=self._bytes,
+                grid=grid,
+            )
+        )
 
     def _model(self, present: NDArray[np.int64]) -> Image | None:
         """A tile to describe a mosaic by, so that a bad first one spoils no other."""
@@ -69,9 +84,20 @@ class Container(Sequence[Image]):
         return f"[{type(self).__name__}] {self._name}: {cause}"
 
     def _locate(self, path: str | os.PathLike[str]) -> str:
-        """Takes the name of `path`, and pins it against a change of directory."""
+        """Makes the file the source. Its offsets hold only while it is unchanged."""
         self._name = os.fsdecode(path)
-        return os.path.abspath(self._name)
+        try:
+            self._source = found = absolute(self._name)
+            status = os.stat(found)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise ReadError(self._about(f"{cause}.")) from error
+        if not stat.S_ISREG(status.st_mode):  # a pipe or a device may never end
+            kind = "a directory" if stat.S_ISDIR(status.st_mode) else "no regular file"
+            raise ReadError(self._about(f"It is {kind}."))
+        stamp = status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        self._stamp = tuple(field % 2**64 for field in stamp)
+        return found
 
     @contextmanager
     def _reading(self, kind: str) -> Iterator[None]:
@@ -81,6 +107,6 @@ class Container(Sequence[Image]):
         except DecodeError:
             raise
         except Exception as error:
-            if isinstance(error, OSError) and error.filename:
+            if isinstance(error, OSError) and (error.filename or error.errno == EIO):
                 raise ReadError(self._about(f"{error.strerror}.")) from error
             raise CorruptError(self._about(f"Not valid {kind}: {error}")) from error

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._decoder import Decoder
 from .._errors import CorruptError
-from .._image import Image
+from .._image import Image, Recipe
 from ..dicom import _SYNTAXES, _color
 
 DECODER_DEPENDENCIES = dict.fromkeys(_SYNTAXES, ("mlx-j2k",))
@@ -28,7 +28,7 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
     # The label is RGB from the first converted frame on: remember the file's.
     label = runner.get_option("mlx_j2k_label", runner.photometric_interpretation)
     runner.set_option("mlx_j2k_label", label)
-    image = Image._in_container(bytes(src), name="DICOM frame")
+    image = Image(Recipe(bytes(src), "DICOM frame"))
 
     color = _color(label, runner.samples_per_pixel)
     if color == "ycbcr":

@@ -10,7 +10,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from .. import _core, _cpu, _devices
+from .. import _core, _devices
+from .._cpu import Cpu
 from .._devices import Stream
 from .._errors import BackendUnavailableError
 from .._kernel_options import KernelOptions
@@ -73,7 +74,7 @@ def _fault(backend: str, stream: Stream) -> str | None:
         native = _core.Options(**options)
         plan = _core.plan(batch, native, resources.pool, True, 2**30, 2**30, False, {})
         shapes: list[Shape] = list(plan.shapes())
-        expected, _ = _cpu.start(resources, plan, shapes, "reference", False)()
+        expected, _ = Cpu(resources, "reference").start(plan, shapes, False)()
         got, corrupt = gpu.start(plan, shapes, planar=False)()
         for text, ours, theirs in zip(texts, got, expected, strict=True):
             error = np.abs(np.asarray(ours).astype(int) - np.asarray(theirs)).max()

@@ -9,10 +9,10 @@ import math
 import mlx.core as mx
 import numpy as np
 
-from .. import _core, _cpu, _devices
+from .. import _core, _devices
+from .._cpu import Cpu
 from .._devices import Stream
 from .._kernel_options import KernelOptions
-from .._resources import Resources
 from .._types import DTYPES, Finish, Shape
 from .launches import Gpu
 
@@ -23,20 +23,19 @@ def helps(stream: Stream, size: int) -> bool:
 
 
 def start(
-    resources: Resources,
+    cpu: Cpu,
     plan: _core.Plan,
     shapes: list[Shape],
-    level: str,
     background: bool,
     stream: Stream,
     kernel: KernelOptions,
 ) -> Finish:
-    dtype = DTYPES[plan.type]
+    resources, dtype = cpu.resources, DTYPES[plan.type]
     sizes = (-(-math.prod(shape) * dtype.size // 16) * 16 for shape in shapes)
     *starts, end = itertools.accumulate(sizes, initial=0)
     pinned = Gpu(resources, "cuda", stream, kernel).pinned(end + 16)
     buffers = [pinned[start:] for start in starts]
-    wait = _cpu.decode_into(resources, plan, buffers, level, background)
+    wait = cpu.start_into(plan, buffers, background)
 
     def finish() -> tuple[list[mx.array], list[int]]:
         corrupt, own = wait(), _devices.usable(stream)

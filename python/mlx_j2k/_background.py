@@ -1,0 +1,76 @@
+"""The thread that decodes on the cores between `submit` and `wait`.
+
+Its work can be stopped at any time, since `wait` then does it again. So nothing
+waits for a batch that has been interrupted, dropped or left behind at exit.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from . import _core
+from ._fork import is_forked
+
+# It gives the images that have a corrupt block, or None if the flag stopped it.
+Work = Callable[[_core.Flag], list[int] | None]
+_Job = tuple[Work, _core.Flag, Future[list[int] | None]]
+
+
+class Background:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._stops: set[_core.Flag] = set()
+        self._thread = threading.Thread(target=self._serve, name="mlx-j2k", daemon=True)
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def start(self, work: Work) -> Callable[[], list[int] | None]:
+        """Returns what waits for the work's result."""
+        stop = _core.Flag()
+        future: Future[list[int] | None] = Future()
+        with self._lock:
+            if self._closed:
+                return lambda: None
+            if self._thread.ident is None:
+                self._thread.start()
+            self._stops.add(stop)
+            self._jobs.put((work, stop, future))
+
+        def wait() -> list[int] | None:
+            try:
+                return future.result()
+            finally:
+                stop.set()
+
+        weakref.finalize(wait, stop.set)
+        return wait
+
+    def close(self, stop: bool) -> None:
+        """Ends the thread, with its work done or else stopped."""
+        if is_forked():
+            return
+        with self._lock:
+            self._closed = True
+        for flag in self._stops.copy() if stop else ():
+            flag.set()
+        self._jobs.put(None)
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _serve(self) -> None:
+        while self._run(self._jobs.get()):
+            pass
+
+    def _run(self, job: _Job | None) -> bool:
+        """A call of its own, so that an idle thread holds nothing of a batch."""
+        if job is None:
+            return False
+        work, stop, future = job
+        try:
+            future.set_result(work(stop))
+        except Exception as error:
+            future.set_exception(error)
+        self._stops.discard(stop)
+        return True
