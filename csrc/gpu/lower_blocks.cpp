@@ -192,6 +192,8 @@ BlockSummary count_blocks(const Piece& piece) {
     if (kind == ASSEMBLE) {
       summary.classic_keys.reserve(piece.blocks.size());
       summary.classic_keys.push_back(classic_key(block));
+      bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
+      summary.classic_kinds |= 1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);
     } else if (kind != CLEAR) {
       summary.narrow &= kind != GENERAL_HT && block.planes <= 14;
     }

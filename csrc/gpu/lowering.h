@@ -78,6 +78,7 @@ struct Slice {
 struct BlockSummary {
   std::vector<Slice> slices;
   std::vector<u32> classic_keys; // see classic_groups.h
+  u32 classic_kinds = 0;         // a bit for each ClassicKind
   bool narrow = true;
 };
 BlockSummary count_blocks(const Piece& piece);

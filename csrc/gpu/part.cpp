@@ -245,12 +245,14 @@ void Part::add_block_steps() {
     return Section{0, tables_.blocks[kind], u32(blocks_.jobs[kind]), 0};
   };
   if (blocks_.jobs[ASSEMBLE]) {
+    u32 kinds = 0;
     std::vector<u32> keys;
     keys.reserve(blocks_.jobs[ASSEMBLE]);
     for (const Bundle& bundle : bundles_) {
       for (const Entry& entry : bundle.entries) {
         const auto& own = entry.blocks.classic_keys;
         keys.insert(keys.end(), own.begin(), own.end());
+        kinds |= entry.blocks.classic_kinds;
       }
     }
     auto [count, scratch] = group_classic(
@@ -261,6 +263,7 @@ void Part::add_block_steps() {
     launch.sections[1] = section(ASSEMBLE);
     launch.constants = order_;
     add_step(Kernel::Classic, launch, 32 * u64(count), 4 * scratch);
+    steps_.back().kinds = kinds; // its sections are not kinds
   }
   if (status_bytes()) {
     std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));

@@ -146,7 +146,7 @@ FN void write_back(
 
 // A cleanup that the stream lacks (`coded` false) still runs, to write the
 // plane.
-template <u32 KIND>
+template <u32 KIND, bool UNUSUAL>
 FN void pass(
     THREAD Lane& l, BlockState b, bool coded, DEVICE Quad* plane, bool last) {
   u32 pitch = 4 * b.quads * b.lanes;
@@ -155,7 +155,7 @@ FN void pass(
     Span s{up, up + pitch, up + 2 * pitch, y, first, min(b.quads - first, 4u)};
     u32 left_sig = 0, left_neg = 0;
     Quad beyond{0, 0, 0, 0};
-    if (b.quads > 4) { // All that surrounds this span is off chip.
+    if (UNUSUAL && b.quads > 4) { // All that surrounds this span is off chip.
       i32 n = i32(b.lanes);
       ROLLED for (u32 x = 0; x < 4 * s.quads; x++) {
         DEVICE const Quad* above = up + (x & ~3u) * b.lanes;
@@ -178,7 +178,7 @@ FN void pass(
       if (KIND == CLEANUP) clean_up(l, left_sig >> 18, left_neg >> 18);
     }
     write_back<KIND>(l, b, s, plane, last);
-    first = first + 4 < b.quads ? first + 4 : 0;
+    first = UNUSUAL && first + 4 < b.quads ? first + 4 : 0;
     y += first ? 0 : 1;
   }
 }
@@ -192,9 +192,10 @@ FN void skip_segmentation_symbols(THREAD Lane& l) {
 }
 
 // `planes` is the most in the group, whose blocks all end together.
+template <bool UNUSUAL>
 FN void decode_block(
     Call call, THREAD Lane& l, ClassicJob job, BlockState b, u32 planes) {
-  u32 style = job.style, passes = job.passes;
+  u32 style = UNUSUAL ? job.style : 0, passes = job.passes;
   u32 steps = 3 * planes - 2, delay = 3 * (planes - (passes + 4) / 3);
   u32 stripes = (b.height + 3) / 4;
   for (u32 i = 0; i < 4 * b.quads * (stripes + 2); i++) {
@@ -221,11 +222,11 @@ FN void decode_block(
     DEVICE Quad* plane = b.signs + (i / 3 + 1) * b.quads * stripes;
     if (raw) enter_raw(l);
     if (kind == PROPAGATE) {
-      pass<PROPAGATE>(l, b, true, plane, false);
+      pass<PROPAGATE, UNUSUAL>(l, b, true, plane, false);
     } else if (kind == REFINE) {
-      pass<REFINE>(l, b, true, plane, false);
+      pass<REFINE, UNUSUAL>(l, b, true, plane, false);
     } else {
-      pass<CLEANUP>(l, b, wanted, plane, step + 1 == steps);
+      pass<CLEANUP, UNUSUAL>(l, b, wanted, plane, step + 1 == steps);
       if (style & SEGMENTATION) skip_segmentation_symbols(l);
     }
     if (raw) leave_raw(l);
@@ -233,7 +234,9 @@ FN void decode_block(
 }
 
 // Groups of 32 threads. Section 0 has the groups and section 1 the blocks.
+template <int KINDS>
 FN void classic(Call call, SHARED ClassicShared& chip) {
+  const bool UNUSUAL = KINDS >> UNUSUAL_CLASSIC & 1;
   u32 lane = call.id % LANES;
   fill_tables(chip, lane);
   group_barrier();
@@ -264,9 +267,9 @@ FN void classic(Call call, SHARED ClassicShared& chip) {
       job.place.width,
       job.place.height,
       (job.place.width + 15) / 16,
-      job.style & CAUSAL ? 0 : u32(ROW),
+      UNUSUAL && (job.style & CAUSAL) ? 0 : u32(ROW),
       out + job.masks};
-  decode_block(call, l, job, b, planes);
+  decode_block<UNUSUAL>(call, l, job, b, planes);
 }
 
 } // namespace j2k

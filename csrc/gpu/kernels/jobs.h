@@ -20,6 +20,9 @@ enum BlockKind : u32 {
   GENERAL_HT,
   BLOCK_KINDS
 };
+// The classic kernel runs one code for all blocks. That is shorter without
+// UNUSUAL_CLASSIC: a style that changes the decoding, or over 64 columns.
+enum ClassicKind : u32 { USUAL_CLASSIC, UNUSUAL_CLASSIC };
 // These have 5/3 and 9/7 forms; add REAL for the latter.
 enum LevelKind : u32 {
   REAL = 1,

@@ -46,7 +46,7 @@ class Spec(NamedTuple):
 
 # In the order of j2k::gpu::Kernel. The bits of a variant are the kinds in jobs.h.
 SPECS = (
-    Spec("classic", (), "ClassicShared", group=32),
+    Spec("classic", ("KINDS",), "ClassicShared", group=32, variants=(0b1,)),
     Spec("ht", ("GROUP",), "HtShared<GROUP>"),
     Spec(
         "coefficients",
