@@ -7,6 +7,7 @@ import mlx_j2k as j2k
 import numpy as np
 import pytest
 from support import corpus as corpora
+from support.batches import crop
 from support.containers import cut, dicom, picture, save
 from support.encoders import classic, ht
 from support.samples import assert_close, from_ycbcr
@@ -213,6 +214,27 @@ def test_sparse_slide(tmp_path, more):
     assert_close(j2k.decode(image, fill=9), with_only(cells), 0)
 
 
+@pytest.mark.fastest
+def test_any_region_of_any_sparse_slide(decoder):
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        cells = rng.permutation(len(TILES))[: rng.integers(1, 8)].tolist()
+        image = Frames(sparse([(cell, TILES[cell], 0, "1") for cell in cells])).image
+        regions = [(*rng.integers(-9, 60, 2), 40, 45) for _ in range(6)]
+        got = decoder.decode([image] * 6, region=regions, fill=9, flip=(True, True))
+        expected = [crop(with_only(cells), region, fill=9) for region in regions]
+        assert_close(got[:, ::-1, ::-1], expected, 0)
+
+
+def test_absent_tiles_of_a_slide_cost_only_their_fill():
+    dataset = sparse([(0, TILES[0], 0, "1")])
+    dataset.TotalPixelMatrixRows = dataset.TotalPixelMatrixColumns = 2**31 - 1
+    image = Frames(dataset).image
+    assert image.shape == (2**31 - 1, 2**31 - 1, 3)
+    assert_close(j2k.decode(image, region=(0, 0, 50, 70), fill=9), with_only([0]), 0)
+    assert (j2k.decode(image, region=(2**30, 2**30, 99, 99), fill=9) == 9).all()
+
+
 def test_part_of_a_concatenation():
     image = Frames(slide(TILES[4:9], ConcatenationFrameOffsetNumber=4)).image
     assert_close(j2k.decode(image, fill=9), with_only(range(4, 9)), 0)
@@ -224,7 +246,7 @@ def test_part_of_a_concatenation():
         (lambda: dicom(FRAMES, STACK[0]), j2k.UnsupportedError, "Total Pixel Matrix"),
         (lambda: slide(TILES[:5]), j2k.CorruptError, "5 frames do not fill"),
         (lambda: sparse([(0, OTHER, 0, "1")], 3), j2k.UnsupportedError, "on a grid"),
-        (lambda: slide(TILES, TotalPixelMatrixRows=2**31), j2k.LimitError, "at most"),
+        (lambda: slide(TILES, TotalPixelMatrixRows=0), j2k.CorruptError, "claims"),
     ],
 )
 def test_no_mosaic(dataset, kind, message):

@@ -267,9 +267,11 @@ def test_options_may_be_arrays(decoder, convert):
 @pytest.mark.parametrize("dtype", [mx.int64, mx.uint64, mx.float64])
 def test_64_bit_types_hold_deep_samples_exactly(decoder, dtype):
     sample = features.written("classic_30_bits")
-    array = decoder.decode(sample.data, dtype=dtype, region=(0, 0, 10, 9), fill=7)
-    assert array.dtype == dtype
-    assert np.array_equal(array, crop(sample.image, (0, 0, 10, 9), fill=7))
+    options = dict(dtype=dtype, region=(0, 0, 10, 9), fill=7)
+    result = decoder.submit([sample.data] * 2, **options).wait()
+    for array in decoder.decode(sample.data, **options), *result.images:
+        assert array.dtype == dtype
+        assert np.array_equal(array, crop(sample.image, (0, 0, 10, 9), fill=7))
 
 
 def test_a_region_shape_never_depends_on_its_offset(decoder):

@@ -12,7 +12,7 @@ namespace {
 
 using Extents = nb::ndarray<const i64, nb::shape<-1, 2>, nb::c_contig>;
 using Status = std::optional<std::array<u64, 4>>; // a Stamp
-using Starts = nb::ndarray<const i64, nb::ndim<1>, nb::c_contig>;
+using Indices = nb::ndarray<const i64, nb::ndim<1>, nb::c_contig>;
 
 // `directory` is looked up once for a whole batch.
 Source source_of(nb::handle object, std::string& directory) {
@@ -53,8 +53,8 @@ std::vector<Extent> extents_of(const Extents& table) {
 
 PyImage make_mosaic(
     nb::object source, const Status& stamp, const Extents& extents,
-    const Starts& starts, std::array<u32, 2> shape, std::array<u32, 2> cell,
-    const Hints& hints, const PyImage* like) {
+    const Indices& starts, const Indices& places, std::array<u32, 2> shape,
+    std::array<u32, 2> cell, const Hints& hints, const PyImage* like) {
   Mosaic mosaic{
       shape[0],
       shape[1],
@@ -62,11 +62,13 @@ PyImage make_mosaic(
       cell[1],
       stamped_source(source, stamp),
       extents_of(extents),
-      {starts.data(), starts.data() + starts.size()}};
+      {starts.data(), starts.data() + starts.size()},
+      {places.data(), places.data() + places.size()}};
   auto valid = [](u32 side) { return side > 0 && side < 1u << 31; };
   if (!std::ranges::all_of(shape, valid) || !std::ranges::all_of(cell, valid) ||
-      starts.size() !=
-          u64(mosaic.columns()) * ceil_div(shape[0], cell[0]) + 1 ||
+      starts.size() != places.size() + 1 ||
+      std::ranges::adjacent_find(mosaic.places, std::greater_equal()) !=
+          mosaic.places.end() ||
       !std::ranges::is_sorted(mosaic.starts) ||
       mosaic.starts.back() > mosaic.extents.size()) {
     throw nb::value_error("[open] The container's tiles do not fit its size.");
@@ -167,7 +169,8 @@ void bind_images(nb::module_& m) {
           "source"_a, "stamp"_a.none(), "extents"_a.none(), "hints"_a)
       .def_static(
           "mosaic", make_mosaic, "source"_a, "stamp"_a.none(), "extents"_a,
-          "starts"_a, "shape"_a, "cell"_a, "hints"_a, "like"_a.none())
+          "starts"_a, "places"_a, "shape"_a, "cell"_a, "hints"_a,
+          "like"_a.none())
       .def_static(
           "unreadable",
           [](std::string cause) {

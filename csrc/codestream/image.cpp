@@ -21,7 +21,7 @@ Image::Image(Source source, Hints hints)
 Image::Image(Mosaic cells, Hints hints, const Image* like)
     : hints(hints), mosaic(std::move(cells)) {
   if (like) first_ = like->first_;
-  for (u32 i = 0; !first_ && i + 1 < mosaic->starts.size(); ++i) {
+  for (u32 i = 0; !first_ && i < mosaic->places.size(); ++i) {
     first_ = cell(i);
   }
 }

@@ -16,16 +16,22 @@ struct Hints {
   u32 bytes = 1; // the least width of an integer result
 };
 
-// A grid of codestreams in one source, cropped to `height` by `width`. Cell i,
-// in raster order, is extents[starts[i]] up to extents[starts[i + 1]].
+// A grid of codestreams in one source, cropped to `height` by `width`. Cell i
+// is extents[starts[i]] up to extents[starts[i + 1]], and lies at places[i] in
+// raster order. Places rise, and those that are left out cost nothing.
 struct Mosaic {
   u32 height, width, cell_height, cell_width;
   Source source;
   std::vector<Extent> extents;
   std::vector<u32> starts;
+  std::vector<u64> places;
 
-  u32 columns() const { return ceil_div(width, cell_width); }
-  // Nothing if the cell is missing.
+  u64 columns() const { return ceil_div(width, cell_width); }
+  // The first cell from this place on.
+  u32 find(u64 place) const {
+    return u32(std::ranges::lower_bound(places, place) - places.begin());
+  }
+  // Nothing if the cell has no bytes.
   std::optional<Source> cell(u32 index) const;
   // The most levels that can be dropped with the cells still aligned.
   u32 levels() const;
@@ -42,7 +48,7 @@ class Image {
 
   // The codestream, or the cell that stands for all.
   Codestream& first() const;
-  // Null if the cell is missing.
+  // Null if the cell has no bytes.
   std::shared_ptr<Codestream> cell(u32 index);
 
   // What kept parses take, and how to be rid of them.

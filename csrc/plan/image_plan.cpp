@@ -266,20 +266,44 @@ class ImagePlanner {
     const Mosaic& mosaic = *image_.mosaic;
     u32 width = ceil_shift(mosaic.cell_width, draft_.reduce);
     u32 height = ceil_shift(mosaic.cell_height, draft_.reduce);
-    for (u32 y = window.y0 / height; y < ceil_div(window.y1, height); ++y) {
-      for (u32 x = window.x0 / width; x < ceil_div(window.x1, width); ++x) {
-        u32 left = x * width, top = y * height;
-        Rect r = window & Rect{left, top, left + width, top + height};
-        View corner = view.at(r.x0 - window.x0, r.y0 - window.y0);
-        Rect part{r.x0 - left, r.y0 - top, r.x1 - left, r.y1 - top};
-        if (!try_cell(y * mosaic.columns() + x, part, corner)) {
-          draft_.fill(corner, r.width(), r.height(), out_.channels);
-        }
+    Rect grid{
+        window.x0 / width, window.y0 / height, ceil_div(window.x1, width),
+        ceil_div(window.y1, height)};
+    auto area = [&](u32 x0, u32 y0, u32 x1, u32 y1) {
+      return window & Rect{x0 * width, y0 * height, x1 * width, y1 * height};
+    };
+    auto corner = [&](const Rect& r) {
+      return view.at(r.x0 - window.x0, r.y0 - window.y0);
+    };
+    auto fill = [&](const Rect& r) {
+      draft_.fill(corner(r), r.width(), r.height(), out_.channels);
+    };
+
+    // Only the rows that have cells are visited, and each gap is filled whole.
+    const u64 columns = mosaic.columns();
+    const u32 last = mosaic.find(grid.y1 * columns);
+    u32 top = grid.y0;
+    for (u32 first; (first = mosaic.find(top * columns)) < last;) {
+      u32 y = u32(mosaic.places[first] / columns), left = grid.x0;
+      fill(area(grid.x0, top, grid.x1, y));
+      u32 end = mosaic.find(y * columns + grid.x1);
+      for (u32 i = mosaic.find(y * columns + grid.x0); i < end; ++i) {
+        u32 x = u32(mosaic.places[i] % columns);
+        Rect r = area(x, y, x + 1, y + 1);
+        Rect part{
+            r.x0 - x * width, r.y0 - y * height, r.x1 - x * width,
+            r.y1 - y * height};
+        if (!try_cell(i, part, corner(r))) continue;
+        fill(area(left, y, x, y + 1));
+        left = x + 1;
       }
+      fill(area(left, y, grid.x1, y + 1));
+      top = y + 1;
     }
+    fill(area(grid.x0, top, grid.x1, grid.y1));
   }
 
-  // False if the cell is missing, or is unreadable and need not be strict.
+  // False if the cell has no bytes, or is unreadable and need not be strict.
   bool try_cell(u32 index, const Rect& window, const View& view) {
     auto cell = image_.cell(index);
     if (!cell) return false;
@@ -291,7 +315,8 @@ class ImagePlanner {
       add_cell(window, view);
     } catch (Error& error) {
       close();
-      error.cause = text("cell ", index, " of the mosaic: ", error.cause);
+      u64 place = image_.mosaic->places[index];
+      error.cause = text("cell ", place, " of the mosaic: ", error.cause);
       if (opened || error.fault > Fault::Truncated) throw;
       draft_.damage(std::move(error));
     } catch (...) {

@@ -46,6 +46,7 @@ class Image:
         stamp: _Stamp,
         extents: _Integers,
         starts: _Integers,
+        places: _Integers,
         shape: Sequence[int],
         cell: Sequence[int],
         hints: Hints,

@@ -18,7 +18,7 @@ from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
 from ._prepared import Batch, Prepared, Settings, gather
 from ._resources import Resources
-from ._result import Pending, Result, ragged
+from ._result import Pending, Result, image_of, ragged
 from ._types import DTYPES, Finish
 
 _BACKENDS = ("cpu", "metal", "cuda")
@@ -339,7 +339,7 @@ class Decoder:
             raise first_of(result.errors)
         array = result.array
         if prepared._lone and array.ndim == 4:
-            array = array[0]
+            array = image_of(array, 0)
             mx.eval(array)
         for message in result.warnings.values():
             warnings.warn(message, stacklevel=3)

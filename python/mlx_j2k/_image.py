@@ -19,13 +19,13 @@ _Path = str | os.PathLike[str]
 
 
 class Grid(NamedTuple):
-    """A mosaic cropped to `shape`. Cell i is `extents[starts[i]:starts[i + 1]]`.
+    """See Mosaic in csrc/codestream/image.h.
 
-    A cell with no bytes is missing. `like`, or else the first cell that is there,
-    describes the channels.
+    `like`, or else the first cell that has bytes, describes the channels.
     """
 
     starts: NDArray[np.int64]
+    places: NDArray[np.int64]
     shape: tuple[int, int]
     tile_shape: tuple[int, int]
     like: "Image | None"
@@ -51,10 +51,9 @@ class Recipe(NamedTuple):
         hints = _core.Hints(COLORS.index(self.color), self.signed, self.least_bytes)
         if self.grid is None or self.extents is None:
             return _core.Image(self.source, self.stamp, self.extents, hints)
-        starts, shape, tile, like = self.grid
-        native = like._native if like else None
+        like = self.grid.like._native if self.grid.like else None
         return _core.Image.mosaic(
-            self.source, self.stamp, self.extents, starts, shape, tile, hints, native
+            self.source, self.stamp, self.extents, *self.grid[:4], hints, like
         )
 
 

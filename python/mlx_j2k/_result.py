@@ -21,6 +21,12 @@ class Group(NamedTuple):
     indices: list[int]
 
 
+def image_of(array: mx.array, slot: int) -> mx.array:
+    if array.dtype == mx.float64:  # which no GPU will even index
+        return mx.take(array, slot, axis=0, stream=mx.cpu)
+    return array[slot]
+
+
 def ragged(shapes: list[Shape], indices: Callable[[int], list[int]]) -> ValueError:
     """The error for a batch that was to be one array."""
     parts = []
@@ -69,7 +75,7 @@ class Result:
         images: list[mx.array | None] = [None] * self._count
         for array, indices in self.groups:
             for slot, index in enumerate(indices):
-                images[index] = array[slot]
+                images[index] = image_of(array, slot)
         mx.eval(images)  # else they would belong to this thread
         return images
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._containers.base import Container, OtherCompressionError
-from ._errors import CorruptError, LimitError, TruncatedError, UnsupportedError
+from ._errors import CorruptError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Grid, Image
@@ -23,7 +23,6 @@ __all__ = ["Frames", "register"]
 _SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
 _UNDEFINED_LENGTH = b"\xff" * 4
-_MAX_CELLS = 2**23  # of a slide, where missing tiles cost the file nothing
 
 
 class Frames(Container):
@@ -87,21 +86,17 @@ class Frames(Container):
             shape = (dataset.TotalPixelMatrixRows, dataset.TotalPixelMatrixColumns)
             tile = (dataset.Rows, dataset.Columns)
             grid = (-(-shape[0] // tile[0]), -(-shape[1] // tile[1]))
-            if grid[0] * grid[1] > _MAX_CELLS:
-                cause = f"Expected at most {_MAX_CELLS} tiles, got {grid}."
-                raise LimitError(self._about(cause))
             cells = self._cells(grid, tile)
 
         # Each cell takes its first frame, and each fragment follows its frame.
         frames = np.flatnonzero(cells >= 0)
-        cells, firsts = np.unique(cells[frames], return_index=True)
+        places, firsts = np.unique(cells[frames], return_index=True)
         frames = frames[firsts]
-        counts = np.zeros(grid[0] * grid[1], np.int64)
-        counts[cells] = np.diff(self._starts)[frames]
+        counts = np.diff(self._starts)[frames]
         starts = np.append(0, np.cumsum(counts))
-        moves = np.repeat(self._starts[frames] - starts[cells], counts[cells])
+        moves = np.repeat(self._starts[frames] - starts[:-1], counts)
         extents = self._extents[np.arange(len(moves)) + moves]
-        mosaic = Grid(starts, shape, tile, self._model(frames))
+        mosaic = Grid(starts, places, shape, tile, self._model(frames))
         return self._image(extents, self._name, mosaic)
 
     def _item(self, index: int) -> Image:

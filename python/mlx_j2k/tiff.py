@@ -74,7 +74,8 @@ class Tiles(Container):
     def _mosaic(
         self, cells: NDArray[np.int64], shape: tuple[int, int], name: str
     ) -> Image:
-        grid = Grid(np.arange(len(cells) + 1), shape, self._tile, self._like)
+        starts = np.arange(len(cells) + 1)
+        grid = Grid(starts, starts[:-1], shape, self._tile, self._like)
         return self._image(cells, name, grid)
 
     @unlocked_cached_property

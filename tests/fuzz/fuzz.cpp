@@ -56,11 +56,12 @@ class Choices {
     Source source{file};
     u64 cut = file.size() * below(256) / 256;
     std::vector<Extent> parts{{0, cut}, {cut, file.size() - cut}};
-    if (below(8) == 7) { // two by two cells, of which the second is missing
+    if (below(8) == 7) { // three by three places, with one empty cell
       u32 height = 1 + below(24), width = 1 + below(24);
       parts.insert(parts.end(), 2, {0, file.size()});
-      Mosaic mosaic{height + 1, 2 * width, height,         width,
-                    source,     parts,     {0, 2, 2, 3, 4}};
+      std::vector<u64> places{below(2), 2, 3 + below(4), 7 + below(2)};
+      Mosaic mosaic{2 * height + 1, 3 * width, height,          width,
+                    source,         parts,     {0, 2, 2, 3, 4}, places};
       return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
     }
     // In parts, it is read through a window, as a file is.

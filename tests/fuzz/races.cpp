@@ -58,8 +58,8 @@ std::shared_ptr<Image> open_seed(const char* path, bool as_mosaic) {
   if (!as_mosaic) return image;
   Description d = describe(*image);
   extents.resize(4, extents[0]);
-  Mosaic mosaic{2 * d.height, 2 * d.width, d.height,       d.width,
-                {{}, path},   extents,     {0, 1, 2, 3, 4}};
+  Mosaic mosaic{2 * d.height, 2 * d.width, d.height,        d.width,
+                {{}, path},   extents,     {0, 1, 2, 3, 4}, {0, 1, 2, 3}};
   return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
 }
 

@@ -60,6 +60,9 @@ class Container(Sequence[Image]):
         self, extents: NDArray[np.int64], name: str, grid: Grid | None = None
     ) -> Image:
         """These (offset, length) rows of the source, still unread."""
+        if grid and not all(0 < side < 2**31 for side in grid.shape + grid.tile_shape):
+            cause = f"It claims {grid.shape} pixels in tiles of {grid.tile_shape}."
+            raise CorruptError(self._about(cause))
         return Image(
             Recipe(
                 self._source,
