@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imagecodecs
 import mlx_j2k as j2k
 import numpy as np
 import PIL.Image
@@ -16,6 +17,9 @@ from support.encoders import classic, ht
 from support.samples import assert_close
 
 RGB, GREY = picture((70, 90, 3)), picture((40, 30, 1), depth=12)
+needs_png = pytest.mark.skipif(
+    not imagecodecs.PNG.available, reason="needs a PNG codec"
+)
 
 
 @pytest.fixture
@@ -51,21 +55,17 @@ def test_info_as_json_goes_on_after_a_bad_file(run):
 @pytest.mark.parametrize("source, image", [("rgb.jp2", RGB), ("grey.j2c", GREY)])
 @pytest.mark.parametrize(
     "output, read",
-    [("a.npy", np.load), ("a.PNG", PIL.Image.open), ("a.tif", tifffile.imread)],
+    [
+        ("a.npy", np.load),
+        pytest.param("a.PNG", PIL.Image.open, marks=needs_png),
+        ("a.tif", tifffile.imread),
+    ],
 )
 def test_decode(run, source, image, output, read):
-    if output == "a.PNG" and not _has_png():
-        pytest.skip("This imagecodecs has no PNG.")
     assert run("decode", source, output) == (0, "", "")
     got = np.atleast_3d(np.asarray(read(output)))
     assert got.dtype == image.dtype
     assert_close(got, image, 0)
-
-
-def _has_png():
-    import imagecodecs
-
-    return imagecodecs.PNG.available
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,7 @@ def test_decode_options(run, arguments, expected):
     assert_close(np.load("a.npy"), expected(), 0)
 
 
+@needs_png
 def test_dicom_without_a_suffix(run):
     pytest.importorskip("pydicom")
     stack = np.stack([GREY, GREY[::-1], GREY[:, ::-1]])

@@ -347,6 +347,14 @@ def test_bad_samples_are_named(sample, message):
         list(j2k.Loader([{"image": FILES[0], "label": 0}, sample], 2, errors="skip"))
 
 
+@pytest.mark.parametrize("errors, bad", [("raise", []), ("skip", [b"junk"] * 2)])
+def test_an_odd_shape_is_named_by_its_sample(errors, bad):
+    """Within a batch, or where skipping joins two."""
+    samples = [*FILES[:4], *bad, classic(PIXELS[0, :9].copy())]
+    with pytest.raises(ValueError, match=rf"\(9, 24, 3\) at sample {len(samples) - 1}"):
+        list(j2k.Loader(samples, 3, errors=errors))
+
+
 class Rank:
     def __init__(self, rank, size):
         self.rank, self.size = lambda: rank, lambda: size

@@ -162,3 +162,14 @@ def test_bad_files_name_the_cause(path):
         Tiles(path)
     with pytest.raises(TypeError, match="Expected a path, got bytes"):
         Tiles(path.read_bytes())
+
+
+@pytest.mark.parametrize("pages", [1, 120])
+def test_directories_that_form_a_loop(path, pages):
+    with tifffile.TiffFile(tiff(path, [SLIDE[:9, :9]] * pages)) as file:
+        first, link = file.pages.first.offset, file.pages.next_page_offset
+    data = bytearray(path.read_bytes())
+    data[link : link + 4] = first.to_bytes(4, "little")
+    path.write_bytes(data)
+    with pytest.raises(j2k.CorruptError, match="slide.tif.*loop"):
+        Tiles(path)

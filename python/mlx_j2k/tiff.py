@@ -16,7 +16,7 @@ from ._fork import unlocked_cached_property
 from ._image import Grid, Image
 
 if TYPE_CHECKING:
-    from tifffile import TiffPage
+    from tifffile import TiffFile, TiffPage
 
 __all__ = ["Tiles"]
 
@@ -42,6 +42,7 @@ class Tiles(Container):
         level = operator.index(level)
         path = self._locate(path)
         with self._reading("TIFF"), tifffile.TiffFile(path) as file:
+            _refuse_loop(file)
             levels = file.series[0].levels
             self._pyramid = [each.keyframe.shaped[2:4] for each in levels]
             if -len(levels) <= level < len(levels):
@@ -115,3 +116,12 @@ class Tiles(Container):
         self._extents[self._extents[:, 0] == 0] = 0  # either zero marks a missing tile
         if len(self) != np.prod(page.chunked):
             raise ValueError(f"{len(self)} tiles do not fill a grid of {page.chunked}")
+
+
+def _refuse_loop(file: TiffFile) -> None:
+    """tifffile would follow a damaged link between directories for ever."""
+    seen = set()
+    for page in file.pages:
+        if page.offset in seen:
+            raise ValueError("its directories form a loop")
+        seen.add(page.offset)

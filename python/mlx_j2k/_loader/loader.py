@@ -283,6 +283,10 @@ class Loader:
             raise batch.failure()
         for i, warning in result.warnings.items():
             _log.warning("Sample %d: %s", batch.indices[i], warning)
+        if len(result.groups) > 1:
+            raise batch.unlike(
+                [(g.array.shape[1:], g.indices[0]) for g in result.groups]
+            )
         if len(batch.errors) < len(batch):
             batch.image = image = result.array
             self._image_shape, self._dtype = image.shape[1:], image.dtype

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import mlx.core as mx
 
 from .._errors import DecodeError
+from .._types import Shape
 from .collate import Sample
 
 
@@ -28,6 +29,14 @@ class Samples:
         failure.errors = errors
         return failure
 
+    def unlike(self, shapes: list[tuple[Shape, int]]) -> ValueError:
+        """The error for these shapes, each with a position that has it."""
+        found = (f"{shape} at sample {self.indices[i]}" for shape, i in shapes[:4])
+        return ValueError(
+            f"[Loader] Expected images of one shape, got {', '.join(found)}. "
+            "Give size or region (and channels)."
+        )
+
     def good(self) -> Samples:
         if not self.errors:
             return self
@@ -41,14 +50,12 @@ class Samples:
     def joined(self, other: Samples) -> Samples:
         if self.image is None or other.image is None:
             return other if self.image is None else self
-        shapes = self.image.shape[1:], other.image.shape[1:]
-        if shapes[0] != shapes[1]:
-            raise ValueError(
-                f"[Loader] Expected images of one shape, got {shapes} at samples "
-                f"{self.indices[0]} and {other.indices[0]}. Give size or region."
-            )
+        indices, items = self.indices + other.indices, self.items + other.items
+        ours, theirs = self.image.shape[1:], other.image.shape[1:]
+        if ours != theirs:
+            raise Samples(indices).unlike([(ours, 0), (theirs, len(self))])
         image = mx.concatenate([self.image, other.image])
-        return Samples(self.indices + other.indices, self.items + other.items, image)
+        return Samples(indices, items, image)
 
     def split(self, at: int) -> tuple[Samples, Samples]:
         if self.image is None or at == len(self):
