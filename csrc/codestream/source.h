@@ -20,8 +20,8 @@ struct Extent {
 struct Stamp {
   u64 size, inode, modified, status_changed;
 
-  // A file that is replaced differs in both of the last two ways. Network file
-  // systems renumber their inodes, and chmod or a backup changes the status.
+  // A replaced file has both a new inode and a new status. Either alone proves
+  // nothing: network mounts renumber inodes, and chmod changes the status.
   bool matches(const Stamp& b) const {
     return size == b.size && modified == b.modified &&
            (inode == b.inode || status_changed == b.status_changed);
