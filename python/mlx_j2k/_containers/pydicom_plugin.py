@@ -24,8 +24,16 @@ def _decoder() -> Decoder:
     return Decoder(backend="cpu", stream=mx.cpu)
 
 
+def _report(runner: Any, name: str, value: object) -> None:
+    """Tells pydicom how the decoded frame differs from what the file declares."""
+    if hasattr(runner, "set_frame_option"):  # from 3.1 on, each frame has its own
+        runner.set_frame_option(runner.index, name, value)
+    else:
+        runner.set_option(name, value)
+
+
 def decode_frame(src: bytes, runner: Any) -> bytearray:
-    # The label is RGB from the first converted frame on: remember the file's.
+    # In pydicom 3.0 the label is RGB from the first converted frame on.
     label = runner.get_option("mlx_j2k_label", runner.photometric_interpretation)
     runner.set_option("mlx_j2k_label", label)
     image = Image(Recipe(bytes(src), "DICOM frame"))
@@ -37,9 +45,11 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
         if theirs and runner.bits_allocated == 8 and not image._description["mct"]:
             color = "raw"
         else:
-            runner.set_option("photometric_interpretation", "RGB")
+            _report(runner, "photometric_interpretation", "RGB")
     if runner.samples_per_pixel > 1:
-        runner.set_option("planar_configuration", 0)
+        _report(runner, "planar_configuration", 0)
+    if runner.bits_allocated == 1:  # we give each bit a byte
+        _report(runner, "bits_allocated", 8)
 
     correct_sign = runner.get_option("apply_j2k_sign_correction", True)
     signed = bool(runner.pixel_representation) if correct_sign else None
