@@ -1,6 +1,7 @@
 """A forked child has none of its parent's threads, and any lock may stay held."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
@@ -8,16 +9,36 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
-_forks: list[None] = []
-os.register_at_fork(after_in_child=lambda: _forks.append(None))
+_forked = _had_session = False
+
+
+def note_session() -> None:
+    """Records that this process has made a `Decoder`, and so may have threads."""
+    global _had_session
+    _had_session = True
+
+
+def _after_fork() -> None:
+    """A child of multiprocessing's fork server is sound, unless a session came first.
+
+    The server only imports the main script. Any other parent may have run MLX.
+    """
+    global _forked
+    caller = sys._getframe().f_back
+    module = caller.f_globals.get("__name__") if caller else None
+    if _had_session or module != "multiprocessing.forkserver":
+        _forked = True
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_forked() -> bool:
-    return bool(_forks)
+    return _forked
 
 
 def refuse_fork() -> None:
-    if _forks:
+    if _forked:
         raise RuntimeError(
             "[decode] MLX hangs in a forked process. Start it with spawn instead, "
             'as in multiprocessing.get_context("spawn"), or use threads.'
