@@ -100,5 +100,5 @@ for use in (dicom.Frames, tiff.Tiles, lambda _: dicom.register()):
         print(str(error).rpartition(": ")[2])
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    extras = ["dicom", "tiff", "dicom"]
-    assert printed.splitlines() == [f'pip install "mlx-j2k[{e}]"' for e in extras]
+    packages = ["pydicom", "tifffile", "pydicom"]
+    assert printed.splitlines() == [f"pip install {name}" for name in packages]

@@ -12,8 +12,7 @@ except ImportError as error:
     raise ImportError(
         "MLX has no back end on this machine. Install one of them:\n"
         '  pip install "mlx[cpu]"      # no NVIDIA GPU\n'
-        '  pip install "mlx[cuda12]"   # or "mlx[cuda13]", as nvidia-smi says\n'
-        "These are mlx-j2k's extras too: mlx-j2k[cpu], [cuda12] and [cuda13]."
+        '  pip install "mlx[cuda12]"   # or "mlx[cuda13]", as nvidia-smi says'
     ) from error
 
 _installed = [
