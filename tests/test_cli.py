@@ -111,7 +111,6 @@ def test_decode_overwrites_only_when_asked(run):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ("rgb.jp2 a.jpg", "Expected an output in .npy"),
         ("absent.jp2 a.npy", "absent.jp2"),
         ("rgb.jp2 absent/a.npy", "absent/a.npy"),
         ("rgb.jp2 a.npy --reduce 9", "reduce"),
@@ -126,6 +125,110 @@ def test_decode_names_the_cause_and_writes_nothing(run, arguments, message):
     status, out, errors = run("decode", *arguments.split())
     assert (status, out) == (1, "") and message in errors
     assert not list(Path().glob("a.*"))
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ("decode rgb.jp2 a.jpg", "Expected an output in .npy"),
+        ("decode rgb.jp2 a.npy --reduce -1", "reduce"),
+        ("decode absent.jp2 a.npy --region 0 0 0 0", "region"),
+        (f"decode rgb.jp2 a.npy --region {2**70} 0 1 1", "region"),
+        ("decode rgb.jp2 a.npy --frame -1", "frame"),
+        ("decode rgb.jp2 a.npy --max-samples 0", "max_samples"),
+        ("check rgb.jp2 --max-samples -1", "max_samples"),
+    ],
+)
+def test_bad_usage_exits_with_2(run, arguments, message):
+    status, out, errors = run(*arguments.split())
+    assert (status, out) == (2, "") and message in errors
+    assert not list(Path().glob("a.*"))
+
+
+@pytest.mark.parametrize("output", ["old.npy", "new.npy"])
+def test_a_failed_write_changes_nothing(run, output):
+    Path("old.npy").write_text("mine")
+    before = sorted(os.listdir())
+    code = (
+        "import resource, sys; from mlx_j2k._cli.main import main; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024)); sys.exit(main())"
+    )
+    command = [sys.executable, "-c", code, "decode", "rgb.jp2", output, "--force"]
+    done = subprocess.run([*command, "--backend=cpu"], capture_output=True, text=True)
+    assert done.returncode == 1 and f"Cannot write {output}" in done.stderr
+    assert sorted(os.listdir()) == before and Path("old.npy").read_text() == "mine"
+
+
+def test_overwriting_keeps_links_and_permissions(run):
+    Path("real.npy").touch(0o600)
+    os.symlink("real.npy", "link.npy")
+    assert run("decode", "rgb.jp2", "link.npy", "--force")[0] == 0
+    assert os.path.islink("link.npy") and os.stat("real.npy").st_mode & 0o777 == 0o600
+    assert_close(np.load("real.npy"), RGB, 0)
+
+
+def test_dicom_without_a_preamble_or_a_suffix(run):
+    pytest.importorskip("pydicom")
+    os.mkdir("scans")
+    path = save(dicom([classic(GREY)], GREY), Path("scans/IM0001"))
+    path.write_bytes(path.read_bytes()[132:])
+    np.arange(2, 99, dtype="<i4").tofile("scans/labels")  # starts as that file does
+    assert run("decode", path, "a.npy")[0] == 0
+    assert_close(np.load("a.npy"), GREY, 0)
+    assert "0 bad of 1 files" in run("check", "scans")[2]
+
+
+@pytest.fixture(params=["channels", "pyramids", "series", "after a label"])
+def pages(request, run):
+    """Writes pages.tif, and gives each of its JPEG 2000 pages in the file's order."""
+    planes = RGB.transpose(2, 0, 1)
+    coding = {"compression": "jpeg2000", "tile": (48, 48), "photometric": "minisblack"}
+    with tifffile.TiffWriter("pages.tif", ome=request.param == "pyramids") as file:
+        if request.param == "after a label":
+            file.write(GREY[..., 0])
+        file.write(planes, subifds=2 if request.param == "pyramids" else 0, **coding)
+        for step in (2, 4) if request.param == "pyramids" else ():
+            file.write(planes[:, ::step, ::step], subfiletype=1, **coding)
+        if request.param == "series":
+            file.write(GREY[..., 0], **coding)
+    with tifffile.TiffFile("pages.tif") as file:
+        found = [each for page in file.pages for each in (page, *(page.pages or ()))]
+    return sorted((p for p in found if p.compression != 1), key=lambda p: p.offset)
+
+
+def test_check_reads_every_page_and_level(run, pages):
+    sound, reports = Path("pages.tif").read_bytes(), set()
+    assert run("check", "pages.tif")[:2] == (0, "")
+    for page in pages:
+        start = page.dataoffsets[-1]
+        Path("pages.tif").write_bytes(sound[:start] + bytes(8) + sound[start + 8 :])
+        status, out, errors = run("check", "pages.tif")
+        assert (status, out.count("\n")) == (1, 1) and "1 bad of 1" in errors
+        assert f"tile {len(page.dataoffsets) - 1}'" in out
+        reports.add(out)
+    assert len(reports) == len(pages) >= 3
+
+
+def test_check_notices_pages_that_are_cut_off(run, pages):
+    for page in reversed(pages):
+        os.truncate("pages.tif", page.offset)
+        status, out, _ = run("check", "pages.tif")
+        assert status == 1 and "CorruptError: pages.tif: Not valid TIFF" in out
+
+
+@pytest.mark.parametrize("paths", [". mask.tif", "mask.tif .", "./mask.tif mask.tif ."])
+def test_a_named_file_counts_once_and_is_never_skipped(run, paths):
+    tifffile.imwrite("mask.tif", GREY)
+    status, _, errors = run("check", *paths.split())
+    assert status == 1 and errors.endswith("1 bad of 4 files\n")
+
+
+@pytest.mark.parametrize("name", ["./a.jp2", ".//scan (2): left.jp2", "it's'): .jp2"])
+def test_names_are_printed_as_given(run, name):
+    os.rename("rgb.jp2", name)
+    assert json.loads(run("info", "--json", name)[1])[0]["file"] == name
+    os.truncate(name, os.path.getsize(name) - 99)
+    assert run("check", name)[1].startswith(f"TruncatedError: {name!r}: ")
 
 
 def test_check_finds_the_bad_files(run, monkeypatch):
@@ -213,4 +316,4 @@ def test_in_a_process_without_the_extra(run):
     command = [sys.executable, "-c", code, "check", "."]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr.endswith('pip install "mlx-j2k[cli]"\n')
+    assert done.stderr.endswith("pip install tqdm\n")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._containers.base import Container, OtherCompressionError
-from ._errors import UnsupportedError
+from ._errors import DecodeError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Grid, Image
@@ -52,6 +54,27 @@ class Tiles(Container):
         raise ValueError(
             self._about(f"Expected a level below {len(levels)}, got {level}.")
         )
+
+    @classmethod
+    def _of_every_page(cls, path: str) -> Iterator[Tiles | DecodeError]:
+        """Each page of each level and series, or what is wrong with it."""
+        with needs("tiff"):
+            import tifffile
+
+        whole = cls.__new__(cls)
+        path = whole._locate(path)
+        with whole._reading("TIFF"), tifffile.TiffFile(path) as file:
+            _refuse_loop(file)
+            for place, page in _pages(file):
+                tiles = copy.copy(whole)
+                tiles._name += place
+                try:
+                    with tiles._reading("TIFF"):
+                        tiles._describe(page)
+                except DecodeError as error:
+                    yield error
+                else:
+                    yield tiles
 
     def __len__(self) -> int:
         return len(self._extents)
@@ -125,3 +148,26 @@ def _refuse_loop(file: TiffFile) -> None:
         if page.offset in seen:
             raise ValueError("its directories form a loop")
         seen.add(page.offset)
+
+
+def _pages(file: TiffFile) -> Iterator[tuple[str, TiffPage]]:
+    """Every directory, with the words that place it in a message.
+
+    tifffile stops silently at a link that leads nowhere, as in a file cut short.
+    """
+    levels = [level.keyframe.offset for level in file.series[0].levels]
+    for index, each in enumerate(file.pages):
+        page = each.aspage()
+        # A page's smaller levels may hang from it, as SubIFDs.
+        family = [page, *(smaller.aspage() for smaller in page.pages or ())]
+        for level, member in enumerate(family):
+            if member.offset in levels:
+                place, level = "", levels.index(member.offset)
+            else:
+                place = f", page {index}"
+            yield place + (f", level {level}" if level else ""), member
+        if len(family) <= np.count_nonzero(page.subifds or ()):
+            raise ValueError(f"a level of page {index} is missing")
+    file.filehandle.seek(file.pages.next_page_offset or 0)
+    if any(file.filehandle.read(file.tiff.offsetsize)):
+        raise ValueError(f"page {len(file.pages)} is missing")

@@ -5,20 +5,22 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from .._containers.base import OtherCompressionError
-from .._decoder import Decoder
 from .._errors import DecodeError, ReadError
 from .._extras import needs
 from .._image import Image
 from ..tiff import Tiles
 from .files import contents, kind
+from .session import open_session
 from .terminal import printable
 
 BATCH_IMAGES, BATCH_SAMPLES = 256, 2**27
+# An index into a batch that the user never sees would only mislead. The name that
+# follows it is quoted as in Python, and may itself hold any punctuation.
+PREFIX = re.compile(r"""^\[\w+\] (?:Image \d+ \(((['"])(?:\\.|(?!\2).)*\2)\))?""")
 
 
 def check(args: argparse.Namespace) -> int:
@@ -26,17 +28,16 @@ def check(args: argparse.Namespace) -> int:
     with needs("cli"):
         from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
-    files = dict(found for path in args.paths for found in search(path))
+    files = list_files(args.paths)
     if not files:
         raise ValueError("Found no JPEG 2000, DICOM or TIFF file.")
-    bad: set[Path] = set()
+    bad: set[str] = set()
     skipped = samples = decoded = 0
-    batch: list[tuple[Path, Image]] = []
+    batch: list[tuple[str, Image]] = []
 
-    def fail(path: Path, error: Exception) -> None:
+    def fail(path: str, error: Exception) -> None:
         bad.add(path)
-        # An index into a batch that the user never sees would only mislead.
-        cause = re.sub(r"^\[\w+\] (?:Image \d+ \((.*?)\)(?=: ))?", r"\1", str(error))
+        cause = PREFIX.sub(r"\1", str(error))
         tqdm.write(printable(f"{type(error).__name__}: {cause}"))
 
     def flush(files_done: int) -> None:
@@ -51,10 +52,10 @@ def check(args: argparse.Namespace) -> int:
         bar.update(files_done - bar.n)
 
     with (
-        Decoder(backend=args.backend, max_samples=args.max_samples) as decoder,
+        open_session(args) as decoder,
         tqdm(total=len(files), unit="file", leave=False, miniters=0) as bar,
     ):
-        for done, (path, named) in enumerate(files.items()):
+        for done, (path, named) in enumerate(files):
             for image in every_image(path):
                 if isinstance(image, OtherCompressionError) and not named:
                     skipped += 1
@@ -74,48 +75,67 @@ def check(args: argparse.Namespace) -> int:
     return bool(bad)
 
 
-def search(path: Path) -> Iterator[tuple[Path, bool]]:
-    """The files to check at `path`, and whether the user named each."""
-    if not path.is_dir():
-        yield path, True
-        return
+def list_files(paths: Sequence[str]) -> list[tuple[str, bool]]:
+    """Each file to check, once, and whether the user named it."""
+    files: dict[tuple[str, str], tuple[str, bool]] = {}
+    for given in paths:
+        named = not os.path.isdir(given)
+        for path in [given] if named else search(given):
+            folder, name = os.path.split(path)
+            key = os.path.realpath(folder), name
+            if named or key not in files:
+                files[key] = path, named
+    return list(files.values())
+
+
+def search(path: str) -> Iterator[str]:
+    """The files of our formats in a folder, at any depth."""
 
     def refuse(error: OSError) -> NoReturn:
         raise ReadError(f"Cannot list {error.filename}: {error.strerror}.")
 
-    seen = {path.resolve()}
+    seen = {os.path.realpath(path)}
     for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
         # Data sets link to their parts, at times in a loop.
         for name in sorted(folders):
             folders.remove(name)
-            if (real := Path(folder, name).resolve()) not in seen:
+            if (real := os.path.realpath(os.path.join(folder, name))) not in seen:
                 seen.add(real)
                 folders.append(name)
         for name in sorted(names):
+            found = os.path.join(folder, name)
             # macOS leaves "._" files of metadata beside the real ones.
-            if not name.startswith("._") and kind(Path(folder, name)):
-                yield Path(folder, name), False
+            if not name.startswith("._") and kind(found):
+                yield found
 
 
-def every_image(path: Path) -> Iterator[Image | DecodeError]:
-    """Each frame, or each tile of each level, or what is wrong with its header."""
-    level, levels = 0, 1
-    while level < levels:
-        try:
-            images = contents(path, level)
-        except DecodeError as error:
-            # Scanners may store a slide's smaller levels as JPEG.
-            if not (level and isinstance(error, OtherCompressionError)):
-                yield error
-            images = []
-        if isinstance(images, Tiles):
-            levels = len(images._pyramid)
-        level += 1
-        for index in range(len(images)):
-            try:
-                image = images[index]
-                _ = image.shape
-            except DecodeError as error:
-                yield error
-            else:
-                yield image
+def every_image(path: str) -> Iterator[Image | DecodeError]:
+    """Each frame, or each tile of each page, or what is wrong with its header."""
+    try:
+        for images in every_page(path) if kind(path) == "tiff" else [contents(path)]:
+            if isinstance(images, DecodeError):
+                yield images
+                continue
+            for index in range(len(images)):
+                try:
+                    image = images[index]
+                    _ = image.shape
+                except DecodeError as error:
+                    yield error
+                else:
+                    yield image
+    except DecodeError as error:
+        yield error
+
+
+def every_page(path: str) -> Iterator[Tiles | DecodeError]:
+    """Scanners store labels and small levels as JPEG, which is no fault by itself."""
+    others, ours = [], False
+    for page in Tiles._of_every_page(path):
+        if isinstance(page, OtherCompressionError):
+            others.append(page)
+        else:
+            ours = True
+            yield page
+    if not ours:
+        yield from others[:1]

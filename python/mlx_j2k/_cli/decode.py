@@ -3,13 +3,16 @@
 import argparse
 import io
 import os
+import shutil
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._decoder import Decoder
 from .._extras import needs
 from .files import contents, whole
+from .session import UsageError, open_session
 
 FORMATS = (".npy", ".png", ".tif", ".tiff")
 
@@ -18,22 +21,46 @@ def decode(args: argparse.Namespace) -> int:
     """Decode a file to NumPy, PNG or TIFF."""
     suffix = args.output.suffix.lower()
     if suffix not in FORMATS:
-        raise ValueError(
+        raise UsageError(
             f"Expected an output in {', '.join(FORMATS)}, got {args.output}."
         )
+    if args.frame is not None and args.frame < 0:
+        raise UsageError(f"Expected a frame of 0 or more, got {args.frame}.")
+
+    options = {"region": args.region, "reduce": args.reduce}
+    with open_session(args, **options) as decoder:
+        refuse_to_overwrite(args)
+        images = contents(args.file, args.level)
+        if args.frame is not None and args.frame >= len(images):
+            raise ValueError(f"Expected a frame below {len(images)}, got {args.frame}.")
+        source = whole(images) if args.frame is None else images[args.frame]
+        pixels = decoder.decode(source, **options)
+    encoded = encode(np.asarray(pixels), suffix)
+    refuse_to_overwrite(args)  # the file may have appeared meanwhile
+    try:
+        write(args.output, encoded.getbuffer())
+    except OSError as error:
+        raise OSError(f"Cannot write {args.output}: {error.strerror}.") from error
+    return 0
+
+
+def refuse_to_overwrite(args: argparse.Namespace) -> None:
     if os.path.lexists(args.output) and not args.force:
         raise FileExistsError(f"{args.output} exists. Give --force to overwrite it.")
 
-    images = contents(args.file, args.level)
-    if args.frame is not None and not 0 <= args.frame < len(images):
-        raise ValueError(f"Expected a frame below {len(images)}, got {args.frame}.")
-    source = whole(images) if args.frame is None else images[args.frame]
-    with Decoder(backend=args.backend, max_samples=args.max_samples) as decoder:
-        pixels = decoder.decode(source, region=args.region, reduce=args.reduce)
-    encoded = encode(np.asarray(pixels), suffix)  # first, so a failure leaves no file
-    with open(args.output, "wb" if args.force else "xb") as file:
-        file.write(encoded.getbuffer())
-    return 0
+
+def write(path: Path, data: memoryview) -> None:
+    """Writes all of `data`, or else leaves `path` as it was."""
+    if path.exists() and not path.is_file():  # a pipe has nothing to keep
+        path.write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))
+    with tempfile.TemporaryDirectory(prefix=".mlx-j2k-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        draft.write_bytes(data)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
 def encode(pixels: Any, suffix: str) -> io.BytesIO:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from .._containers.base import J2K_SIGNATURES
 from .._image import Image
@@ -21,19 +20,22 @@ SIGNATURES = [
 ]
 
 
-def kind(path: Path) -> str | None:
+def kind(path: str) -> str | None:
     """The file's format: by content first, as DICOM files often have no suffix."""
     head = b""
-    if path.is_file() and os.access(path, os.R_OK):
+    if os.path.isfile(path) and os.access(path, os.R_OK):
         with open(path, "rb") as file:
-            head = file.read(132)
+            head = file.read(512)
     for offset, signatures, name in SIGNATURES:
         if head.startswith(signatures, offset):
             return name
-    return SUFFIXES.get(path.suffix.lower())
+    # With no preamble, DICOM starts with group 2, which names a transfer syntax.
+    if head.startswith(b"\2\0") and b"1.2.840.10008.1.2" in head:
+        return "dicom"
+    return SUFFIXES.get(os.path.splitext(path)[1].lower())
 
 
-def contents(path: Path, level: int = 0) -> Sequence[Image]:
+def contents(path: str, level: int = 0) -> Sequence[Image]:
     name = kind(path)
     if name == "tiff":
         return Tiles(path, level)

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 from .._errors import DecodeError
@@ -18,9 +17,9 @@ def info(args: argparse.Namespace) -> int:
     records = []
     for path in args.files:
         try:
-            records.append({"file": str(path), **describe(path)})
+            records.append({"file": path, **describe(path)})
         except DecodeError as error:
-            records.append({"file": str(path), "error": str(error)})
+            records.append({"file": path, "error": str(error)})
     if args.json:
         print(json.dumps(records, indent=2))
     else:
@@ -34,7 +33,7 @@ def info(args: argparse.Namespace) -> int:
     return any("error" in record for record in records)
 
 
-def describe(path: Path) -> dict[str, Any]:
+def describe(path: str) -> dict[str, Any]:
     images = contents(path)
     image = whole(images)
     image = image if isinstance(image, Image) else image[0]

@@ -14,6 +14,7 @@ from .check import check
 from .decode import FORMATS, decode
 from .doctor import doctor
 from .info import info
+from .session import UsageError
 from .terminal import complain
 
 
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except (ValueError, OSError, ImportError, BackendUnavailableError) as error:
         complain(error)
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
 
 
 def parser() -> argparse.ArgumentParser:
@@ -53,11 +54,11 @@ def parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     add = command(info)
-    add("files", nargs="+", type=Path)
+    add("files", nargs="+")
     add("--json", action="store_true", help="print a JSON list, an object a file")
 
     add = command(decode, session)
-    add("file", type=Path)
+    add("file")
     add("output", type=Path, help=f"its suffix picks the format: {' '.join(FORMATS)}")
     add("--region", nargs=4, type=int, metavar=("Y", "X", "H", "W"), help="a crop")
     add("--reduce", type=int, default=0, metavar="N", help="halve the size N times")
@@ -66,7 +67,7 @@ def parser() -> argparse.ArgumentParser:
     add("--force", action="store_true", help="overwrite the output if it exists")
 
     add = command(check, session)
-    add("paths", nargs="+", type=Path, help="files, or folders to search")
+    add("paths", nargs="+", help="files, or folders to search")
 
     command(doctor)
     return top
