@@ -76,6 +76,73 @@ def test_stale_offset_table():
     assert_close(j2k.decode(Frames(dataset)), STACK, 0)
 
 
+def both_ways(dataset, tmp_path):
+    return Frames(dataset), Frames(save(dataset, tmp_path / "a.dcm"))
+
+
+ODD = [bytes(frame).ljust(len(frame) | 1, b"\0") for frame in FRAMES]
+
+
+@pytest.mark.parametrize("fault", ["padding", "order", "last", "more", "junk", "cut"])
+def test_stale_extended_offset_table(tmp_path, fault):
+    dataset = dicom(ODD, STACK[0], table="extended")
+    lengths = [len(frame) + 1 for frame in ODD]
+    lengths = {
+        "padding": [len(frame) for frame in ODD],
+        "order": [lengths[1], lengths[0], lengths[2]],
+        "last": [*lengths[:2], 100],
+        "more": [*lengths, 100],
+        "junk": [-8, 2**40, 0],
+        "cut": lengths[:2],
+    }[fault]
+    offsets = np.cumsum([0, *np.add(lengths[:-1], 8)])
+    dataset.ExtendedOffsetTable = offsets.astype("<i8").tobytes()
+    dataset.ExtendedOffsetTableLengths = np.array(lengths, "<i8").tobytes()
+    for frames in both_ways(dataset, tmp_path):
+        assert_close(j2k.decode(frames), STACK, 0)
+
+
+def test_extended_offset_table_of_a_file_that_is_cut_short(tmp_path):
+    path = save(dicom(FRAMES, STACK[0], table="extended"), tmp_path / "a.dcm")
+    path.write_bytes(path.read_bytes()[: -len(FRAMES[2]) - 200])
+    result = j2k.submit(Frames(path)).wait()
+    assert result.ok.tolist() == [True, False, False]
+    assert_close(result.array[0], STACK[0], 0)
+
+
+@pytest.mark.filterwarnings("ignore:Expected explicit VR")
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("wrapper", ["j2k", "jp2"])
+@pytest.mark.parametrize("vr", [b"OB\0\0", b"OW\0\0", b""])
+def test_pixel_data_without_items(tmp_path, count, wrapper, vr):
+    encoded = [bytes(classic(frame, codecformat=wrapper)) for frame in STACK[:count]]
+    dataset, path = dicom(encoded, STACK[0]), tmp_path / "a.dcm"
+    header = save(dataset, path).read_bytes().partition(b"OB\0\0\xff\xff\xff\xff")[0]
+    bare = b"".join(frame + bytes(len(frame) % 2) for frame in encoded)
+    path.write_bytes(header + vr + len(bare).to_bytes(4, "little") + bare)
+    dataset.PixelData = bare
+    for source in dataset, path:
+        assert_close(j2k.decode(Frames(source)), STACK[:count], 0)
+
+
+def test_pixel_data_without_the_item_of_the_offset_table(tmp_path):
+    dataset = dicom(FRAMES, STACK[0], table="empty", fragments=2)
+    dataset.PixelData = dataset.PixelData[8:]
+    for frames in both_ways(dataset, tmp_path):
+        assert_close(j2k.decode(frames), STACK, 0)
+
+
+@pytest.mark.parametrize("syntax", [92, 93])
+def test_a_part_2_label_is_refused_only_if_it_is_true(tmp_path, syntax):
+    for frames in both_ways(dicom(FRAMES, STACK[0], syntax), tmp_path):
+        assert_close(j2k.decode(frames), STACK, 0)
+    transformed = FRAMES[0].replace(b"\xff\x90", b"\xff\x74\0\2\xff\x90", 1)
+    with pytest.raises(j2k.UnsupportedError, match="multi-component.*Part 2"):
+        Frames(dicom([transformed], STACK[0], syntax))
+    with pytest.raises(j2k.UnsupportedError, match="components.*Part 2"):
+        Frames(dicom(FRAMES[:1], STACK[0, ..., :1], syntax, NumberOfFrames=3))
+
+
 def test_is_a_sequence_that_pickles(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frames = Frames(save(dicom(FRAMES, STACK[0]), "é.dcm"))
@@ -277,8 +344,6 @@ def test_bad_files_name_the_cause(tmp_path):
         Frames(tmp_path / "plain.j2k")
     with pytest.raises(j2k.UnsupportedError, match="JPEG Baseline"):
         Frames(dicom(FRAMES, STACK[0], syntax=50))
-    with pytest.raises(j2k.UnsupportedError, match="Part 2"):
-        Frames(dicom(FRAMES, STACK[0], syntax=92))
     with pytest.raises(j2k.TruncatedError, match="Expected 5 frames, found 3"):
         Frames(dicom(FRAMES, STACK[0], NumberOfFrames=5))
     path = save(dicom(FRAMES, STACK[0]), tmp_path / "a.dcm")

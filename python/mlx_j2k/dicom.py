@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._containers.base import Container, OtherCompressionError
-from ._errors import CorruptError, TruncatedError, UnsupportedError
+from ._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Grid, Image
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 __all__ = ["Frames", "register"]
 
 _SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
+_PART_2_SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (92, 93))
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
-_UNDEFINED_LENGTH = b"\xff" * 4
+_PIXEL_DATA_VRS = (b"OB", b"OW", b"UN")
 
 
 class Frames(Container):
@@ -52,7 +53,7 @@ class Frames(Container):
                 dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
                 element = file.read(12)  # tag, VR and length
                 self._describe(dataset, has_pixels=element[:4] == _PIXEL_DATA_TAG)
-                if element[4:8] == _UNDEFINED_LENGTH:  # wrongly saved with no VR
+                if element[4:6] not in _PIXEL_DATA_VRS:  # wrongly saved with no VR
                     file.seek(-4, os.SEEK_CUR)
                 self._find_frames(file)
         else:
@@ -107,7 +108,7 @@ class Frames(Container):
         syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
         if not syntax:
             raise CorruptError(self._about("Not DICOM: no Transfer Syntax UID."))
-        if syntax not in _SYNTAXES:
+        if syntax not in _SYNTAXES + _PART_2_SYNTAXES:
             cause = f"Expected JPEG 2000 Part 1 or HTJ2K, got {syntax.name}."
             raise OtherCompressionError(self._about(cause))
         if not has_pixels:
@@ -125,9 +126,23 @@ class Frames(Container):
 
         count = int(self._dataset.get("NumberOfFrames") or 1)
         self._extents, self._starts = find_frames(file, self._dataset, count)
+        if len(self) and self._dataset.file_meta.TransferSyntaxUID in _PART_2_SYNTAXES:
+            self._refuse_part_2()
         if len(self) < count:
             cause = f"Expected {count} frames, found {len(self)}."
             raise TruncatedError(self._about(cause))
+
+    def _refuse_part_2(self) -> None:
+        """Some writers put this label on plain frames, so the first one decides."""
+        try:
+            channels = self[0].shape[2]
+        except UnsupportedError as error:
+            raise OtherCompressionError(str(error)) from None
+        except DecodeError:
+            return  # it fails alone
+        if channels > self._dataset.SamplesPerPixel:
+            cause = "Its frames are the components of one codestream (Part 2)."
+            raise OtherCompressionError(self._about(cause))
 
     def _cells(self, grid: tuple[int, int], tile: tuple[int, int]) -> NDArray[np.int64]:
         """Each frame's cell in the row-major grid, or -1 if it is not shown."""

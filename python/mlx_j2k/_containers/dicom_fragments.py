@@ -3,6 +3,8 @@
 pydicom's own functions return the frames' bytes; we need where they lie.
 """
 
+import os
+import re
 from typing import BinaryIO
 
 import numpy as np
@@ -12,7 +14,13 @@ from pydicom.encaps import parse_basic_offsets, parse_fragments
 
 from .base import J2K_SIGNATURES
 
+ITEM_TAG = b"\xfe\xff\x00\xe0"
 ITEM_HEADER = 8  # a tag and a length
+
+# An end of codestream, which coded data cannot hold, any padding, and a new start.
+_BETWEEN_FRAMES = re.compile(
+    b"\xff\xd9\0?(?=%b)" % b"|".join(map(re.escape, J2K_SIGNATURES))
+)
 
 Indices = NDArray[np.int64]
 
@@ -22,28 +30,27 @@ def find_frames(
 ) -> tuple[Indices, Indices]:
     """Returns `extents` and `starts`: frame i is extents[starts[i]:starts[i + 1]].
 
-    `file` stands at the Basic Offset Table. There may be more or fewer frames
+    `file` stands at the value of Pixel Data. There may be more or fewer frames
     than the `count` that the data set states.
     """
+    start = file.tell()
+    if _opens_frame(file, start):
+        return _one_each(_without_items(file, start, count))
 
-    def read(offset: int, length: int) -> bytes:
-        file.seek(offset)
-        return file.read(length)
-
-    table = np.array(parse_basic_offsets(file), np.int64)
+    lacks_table = _opens_frame(file, start + ITEM_HEADER)
+    file.seek(start)
+    table = np.array([] if lacks_table else parse_basic_offsets(file), np.int64)
     origin = file.tell() + ITEM_HEADER
 
-    if dataset.get("ExtendedOffsetTable") and dataset.get("ExtendedOffsetTableLengths"):
-        offsets = np.frombuffer(dataset.ExtendedOffsetTable, "<i8") + origin
-        lengths = np.frombuffer(dataset.ExtendedOffsetTableLengths, "<i8")
-        if (offsets < 0).any() or (lengths < 0).any():
-            raise ValueError("the Extended Offset Table is out of range")
-        return np.stack([offsets, lengths], 1), np.arange(len(offsets) + 1)
+    extents = _from_extended_table(file, dataset, origin, count)
+    if extents is not None:
+        return _one_each(extents)
 
+    file.seek(origin - ITEM_HEADER)
     offsets = np.array(parse_fragments(file)[1], np.int64) + ITEM_HEADER
     if not len(offsets):
-        return np.empty((0, 2), np.int64), np.zeros(1, np.int64)
-    last = int.from_bytes(read(offsets[-1] - 4, 4), "little")
+        return _one_each(np.empty((0, 2), np.int64))
+    last = int.from_bytes(_read(file, offsets[-1] - 4, 4), "little")
     lengths = np.append(np.diff(offsets) - ITEM_HEADER, last)
 
     # Writers leave the table empty, or stale after an edit.
@@ -51,6 +58,52 @@ def find_frames(
     if len(firsts) != count or len(table) != count or firsts[0] != 0:
         firsts = np.arange(len(offsets))
         if len(offsets) != count:
-            opens = [read(at, 8).startswith(J2K_SIGNATURES) for at in offsets[1:]]
-            firsts = firsts[[True, *opens]]
+            firsts = firsts[[True, *(_opens_frame(file, at) for at in offsets[1:])]]
     return np.stack([offsets, lengths], 1), np.append(firsts, len(offsets))
+
+
+def _from_extended_table(
+    file: BinaryIO, dataset: Dataset, origin: int, count: int
+) -> Indices | None:
+    """Each frame's extent, or None if the table is absent or stale."""
+    tables = [dataset.get(f"ExtendedOffsetTable{name}") for name in ("", "Lengths")]
+    if not all(table and len(table) == 8 * count for table in tables):
+        return None
+    offsets, lengths = (np.frombuffer(table, "<i8") for table in tables)
+    if ((lengths < 0) | (lengths >= 2**32 - 1)).any():
+        return None
+    padded = lengths + lengths % 2
+    if offsets[0] or (np.diff(offsets) != padded[:-1] + ITEM_HEADER).any():
+        return None
+
+    # The table is there to spare a slide the visit to every item, so we try a few.
+    # Where the file is cut short, the frames before the cut are still good.
+    offsets = offsets + origin
+    for i in np.linspace(0, count - 1, min(count, 8), dtype=int):
+        expected = ITEM_TAG + int(padded[i]).to_bytes(4, "little")
+        if not expected.startswith(_read(file, offsets[i] - ITEM_HEADER, ITEM_HEADER)):
+            return None
+    return np.stack([offsets, lengths], 1)
+
+
+def _without_items(file: BinaryIO, start: int, count: int) -> Indices:
+    """Each frame's extent, where a writer has simply put one after the other."""
+    bounds = [start]
+    if count > 1:
+        file.seek(start)
+        bounds += [start + gap.end() for gap in _BETWEEN_FRAMES.finditer(file.read())]
+    bounds.append(file.seek(0, os.SEEK_END))
+    return np.stack([bounds[:-1], np.diff(bounds)], 1)
+
+
+def _one_each(extents: Indices) -> tuple[Indices, Indices]:
+    return extents, np.arange(len(extents) + 1)
+
+
+def _opens_frame(file: BinaryIO, offset: int) -> bool:
+    return _read(file, offset, 8).startswith(J2K_SIGNATURES)
+
+
+def _read(file: BinaryIO, offset: int, length: int) -> bytes:
+    file.seek(offset)
+    return file.read(length)
