@@ -37,6 +37,10 @@ def with_segment(code, payload):
     return data[:at] + m.segment(code, payload) + data[at:]
 
 
+def branded(brand):
+    return patched(b"ftyp", 0, brand + bytes(4) + brand, "classic_grey")
+
+
 def foreign(kind):
     file = io.BytesIO()
     PIL.Image.new("L", (8, 8)).save(file, kind)
@@ -85,6 +89,9 @@ BAD = {
         "fragmented.*Part 2": lambda: (
             features.written("classic_grey").data[:32] + box(b"ftbl")
         ),
+        "JPX.*Part 2": lambda: patched(b"jp2h", -4, b"jpch", "classic_grey"),
+        "JPM": lambda: branded(b"jpm "),
+        "Motion JPEG 2000": lambda: branded(b"mjp2"),
         "38 bits": lambda: patched(m.SIZ, 36, b"\x25"),
         "25 bits.*9/7": lambda: too_deep(components=(Component(25),), reversible=False),
     },
@@ -111,6 +118,11 @@ def test_a_bad_file_is_named_with_its_cause(decoder, good, tmp_path, kind, cause
     assert_close(result.array[16:], [good.image, filled, filled, good.image], 0)
     with pytest.raises(kind, match=rf"\b18\b.*{cause}"):
         raise result.errors[18]
+
+
+def test_another_brand_decodes_if_it_is_also_jp2(decoder):
+    data = patched(b"ftyp", 0, b"jpm ", "classic_grey")
+    features.written("classic_grey").check(decoder.decode(data))
 
 
 def test_errors_are_value_errors_that_pickle(decoder):

@@ -74,6 +74,28 @@ def test_components_come_at_their_own_size_and_type(decoder):
                 assert a.dtype == mlx_dtype(narrowest([c.range]))
 
 
+@pytest.mark.parametrize("name", ["ht_interleaved_tile_parts", "classic_TLM"])
+@pytest.mark.parametrize("numbers", [(0, 0, 0, 0), (0, 160, 2, 3), (4, 3, 2, 1)])
+def test_tile_parts_with_wrong_numbers_keep_their_order(
+    decoder, tmp_path, name, numbers
+):
+    sample = features.written(name)
+    data, at = bytearray(sample.data), sample.data.index(b"\xff\x90\0\x0a")
+    while data[at : at + 2] == b"\xff\x90":
+        data[at + 10] = numbers[data[at + 10]]
+        at += int.from_bytes(data[at + 6 : at + 10])
+    (tmp_path / "a.j2k").write_bytes(data)
+    for image in decoder.decode([bytes(data), tmp_path / "a.j2k"]):
+        sample.check(image)
+
+
+def test_shuffled_tile_parts_under_tlm(decoder, tmp_path):
+    """TLM is used only for a file, and does not number the parts."""
+    sample = features.written("classic_shuffled_tile_parts_TLM_PLT")
+    (tmp_path / "a.j2k").write_bytes(sample.data)
+    sample.check(decoder.decode(tmp_path / "a.j2k"))
+
+
 def test_headers():
     for sample in features.named():
         image, spec = j2k.open(sample.data), sample.spec

@@ -12,6 +12,9 @@ constexpr u32 tag(std::string_view name) {
          u32(name[3]);
 }
 
+// Colour spaces (T.800 Table I.10, T.801 Table M.25) that share one matrix.
+constexpr u32 kSycc = 18, kExtendedSycc = 24;
+
 struct Box {
   u32 type;
   Extent content;
@@ -46,7 +49,12 @@ Palette read_palette(Fields in) {
   if (!values || values > in.left()) {
     fail(Fault::Corrupt, "the palette is empty or too short");
   }
-  for (auto& column : palette.columns) column = Precision::parse(in.take(1));
+  for (auto& column : palette.columns) {
+    column = Precision::parse(in.take(1));
+    if (column.depth > 31) {
+      fail(Fault::Unsupported, "a palette of 32 bits; 31 is the most");
+    }
+  }
   palette.values.resize(values);
   for (u32 entry = 0; entry < palette.entries; ++entry) {
     for (size_t c = 0; c < palette.columns.size(); ++c) {
@@ -96,7 +104,10 @@ class HeaderBoxes {
   void add_colour(const Box& box) {
     Fields in = fields(box, "the colr box", 7);
     u32 method = in.take(3) >> 16;
-    if (method == 1 && !has_colour_) boxes.sycc = in.take(4) == 18;
+    if (method == 1 && !has_colour_) {
+      u32 space = in.take(4);
+      boxes.sycc = space == kSycc || space == kExtendedSycc;
+    }
     if ((method == 2 || method == 3) && !boxes.icc.size) {
       boxes.icc = {box.content.offset + 3, box.content.size - 3};
     }
@@ -106,6 +117,22 @@ class HeaderBoxes {
   Reader& reader_;
   bool has_colour_ = false;
 };
+
+// Other formats share JP2's signature. Their first codestream is only a part of
+// the picture, unless they also claim to be JP2 (T.800 I.5.2).
+void check_brand(Reader& reader, Extent ftyp) {
+  Fields in(reader.view({ftyp.offset, min<u64>(ftyp.size, 256)}), "ftyp");
+  u32 brand = in.left() >= 4 ? in.take(4) : 0;
+  while (in.left() >= 4) {
+    if (in.take(4) == tag("jp2 ")) return;
+  }
+  if (brand == tag("jpm ")) {
+    fail(Fault::Unsupported, "it is a JPM document (JPEG 2000 Part 6)");
+  }
+  if (brand == tag("mjp2") || brand == tag("mj2s")) {
+    fail(Fault::Unsupported, "it is Motion JPEG 2000 (Part 3)");
+  }
+}
 
 [[noreturn]] void fail_as_foreign(std::string_view head) {
   const char* hint = "";
@@ -126,8 +153,8 @@ class HeaderBoxes {
 Precision Precision::parse(u32 byte) {
   u32 depth = (byte & 127) + 1;
   if (depth > 38) fail(Fault::Corrupt, "a precision of ", depth, " bits");
-  if (depth > 31) {
-    fail(Fault::Unsupported, "a precision of ", depth, " bits; 31 is the most");
+  if (depth > 32) {
+    fail(Fault::Unsupported, "a precision of ", depth, " bits; 32 is the most");
   }
   return {u8(depth), byte > 127};
 }
@@ -152,7 +179,7 @@ Boxes read_boxes(Reader& reader) {
   }
 
   // Only jp2h is ever opened, so nesting costs nothing.
-  bool has_header = false, has_codestream = false;
+  bool has_header = false, has_codestream = false, has_jpx_header = false;
   while (!has_header || !has_codestream) {
     auto box = next_box(reader, rest);
     if (!box) break;
@@ -161,6 +188,10 @@ Boxes read_boxes(Reader& reader) {
       has_codestream = true;
     } else if (box->cut) {
       break;
+    } else if (box->type == tag("ftyp")) {
+      check_brand(reader, box->content);
+    } else if (box->type == tag("jpch")) {
+      has_jpx_header = true;
     } else if (box->type == tag("ftbl") && !has_codestream) {
       fail(Fault::Unsupported, "a fragmented codestream (Part 2)");
     } else if (box->type == tag("jp2h")) {
@@ -175,6 +206,9 @@ Boxes read_boxes(Reader& reader) {
   }
   if (!has_codestream) {
     fail(Fault::Truncated, "the file ends before its codestream (jp2c) box");
+  }
+  if (!has_header && has_jpx_header) {
+    fail(Fault::Unsupported, "a JPX file (Part 2) with no JP2 header (jp2h)");
   }
   // Without it, a palette or a channel order would be lost unnoticed.
   if (!has_header) fail(Fault::Corrupt, "the file has no header (jp2h) box");

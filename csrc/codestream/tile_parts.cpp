@@ -1,18 +1,20 @@
 #include "codestream/tile_parts.h"
 
+#include <bitset>
+
 namespace j2k {
 namespace {
 
 constexpr u32 kSotSize = 12;
 
 struct Sot {
-  u32 tile, size, parts;
+  u32 tile, size, index, parts;
 };
 
 std::optional<Sot> sot_at(Reader& reader, u64 offset) {
   Fields in(reader.view({offset, kSotSize}), "SOT");
   if (in.take(2) != SOT || in.take(2) != kSotSize - 2) return {};
-  return Sot{in.take(2), in.take(4), in.take(2) & 255};
+  return Sot{in.take(2), in.take(4), in.take(1), in.take(1)};
 }
 
 void append(Reader& reader, std::span<const Extent> from, std::vector<u8>& to) {
@@ -43,7 +45,7 @@ bool TileParts::take_from_tlm(Reader& reader, const MainHeader& main) {
       if (tile >= main.tiles() || size <= kSotSize || size > end - at) {
         return false;
       }
-      parts_.push_back({tile, {at, size}, {}});
+      parts_.push_back({tile, 0, {at, size}, {}});
       at += size;
     }
   }
@@ -73,7 +75,7 @@ void TileParts::walk(Reader& reader, const MainHeader& main) {
         number_at(reader, at + size, 2) == SOD) {
       size += 2;
     }
-    parts_.push_back({sot->tile, {at, size}, {}});
+    parts_.push_back({sot->tile, sot->index, {at, size}, {}});
     at += size;
   }
 }
@@ -91,6 +93,21 @@ void TileParts::finish(Reader& reader, const MainHeader& main) {
   std::ranges::sort(parts_, {}, [](const Part& part) {
     return std::pair(part.tile, part.extent.offset);
   });
+  for (auto first = parts_.begin(); first != parts_.end();) {
+    auto last = first + parts_of(first->tile).size();
+    order_by_index({first, last});
+    first = last;
+  }
+}
+
+// T.800 A.4.2 has a tile's parts in the order of TPsot, but some files do not.
+// Others have nonsense in TPsot, so it counts only if it numbers every part.
+void TileParts::order_by_index(std::span<Part> parts) {
+  std::bitset<256> seen;
+  for (const Part& part : parts) {
+    if (part.index < parts.size()) seen.set(part.index);
+  }
+  if (seen.count() == parts.size()) std::ranges::sort(parts, {}, &Part::index);
 }
 
 std::span<const TileParts::Part> TileParts::parts_of(u32 tile) const {
@@ -106,6 +123,7 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
   for (const Part& part : parts) {
     auto sot = sot_at(reader, part.extent.offset);
     as_promised = sot && sot->tile == tile &&
+                  sot->index == u8(&part - parts.data()) &&
                   (!sot->size || sot->size == part.extent.size);
     if (!sot || (!as_promised && !walked_)) break;
     count = max(count, sot->parts);
@@ -133,7 +151,7 @@ TileData TileParts::read(Reader& reader, const MainHeader& main, u32 tile) {
     append(reader, numbered.packed, *data.packet_headers);
   }
   if (walked_ || (as_promised && count == parts.size())) return data;
-  // TLM is only an index, and this one may be wrong.
+  // TLM is only an index. This one may be wrong, or the parts out of order.
   walk(reader, main);
   finish(reader, main);
   return read(reader, main, tile);

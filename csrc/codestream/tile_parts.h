@@ -38,6 +38,7 @@ class TileParts {
  private:
   struct Part {
     u32 tile;
+    u32 index;             // TPsot, which only a walk finds
     Extent extent;         // from SOT
     Extent packet_headers; // in ppm_
   };
@@ -45,9 +46,10 @@ class TileParts {
   bool take_from_tlm(Reader& reader, const MainHeader& main);
   void walk(Reader& reader, const MainHeader& main);
   void finish(Reader& reader, const MainHeader& main);
+  static void order_by_index(std::span<Part> parts);
   std::span<const Part> parts_of(u32 tile) const;
 
-  std::vector<Part> parts_; // by tile, then in file order
+  std::vector<Part> parts_; // by tile, then in the order of their packets
   std::vector<u8> ppm_;
   bool walked_ = false, broken_ = false, has_eoc_ = false;
 };

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import encoders
 from .samples import Written, pick
-from .writer.boxes import GREY, SYCC, Boxes
+from .writer.boxes import ESYCC, GREY, SYCC, Boxes
 from .writer.spec import (
     BYPASS,
     CAUSAL,
@@ -128,6 +128,11 @@ def _for_both_coders():
     )
     yield "SOP_EPH", _SMALL_PRECINCTS | dict(sop=True, eph=True)
     yield "interleaved_tile_parts", _TILED | dict(parts=4, interleave=True, layers=2)
+    for markers in (), ("TLM", "PLT"), ("PPM",), ("PPT",):
+        yield (
+            "_".join(["shuffled_tile_parts", *markers]),
+            _TILED | dict(parts=4, shuffle=True, layers=2, markers=markers),
+        )
     for markers in (
         "TLM",
         "PLT",
@@ -195,6 +200,7 @@ def _in_boxes():
     )
     yield "rgba", dict(components=(BYTE,) * 4, mct=True), Boxes(roles=(1, 2, 3, 0))
     yield "sycc", dict(components=RGB), Boxes(SYCC)
+    yield "extended_sycc", dict(components=RGB), Boxes(ESYCC)
     yield "sycc_reversed", dict(components=RGB), Boxes(SYCC, roles=(3, 2, 1))
     yield (
         "sycc_420_alpha",

@@ -6,7 +6,7 @@ from zlib import crc32
 
 import numpy as np
 
-from .writer.boxes import SYCC, Boxes, wrap
+from .writer.boxes import ESYCC, SYCC, Boxes, wrap
 from .writer.codestream import Codestream
 from .writer.spec import ceil_div
 from .writer.transforms import to_rgb
@@ -90,7 +90,9 @@ class Written:
         self.levels *= self.boxes.palette is None  # indices cannot be reduced
         steps = [c.sampling for c in spec.components]
         chroma = len(steps) == 3 and steps[0] == (1, 1) and (1, 1) not in steps[1:]
-        self.ycbcr = not self.mct and (boxes.colour == SYCC if boxes else chroma)
+        self.ycbcr = not self.mct and (
+            boxes.colour in (SYCC, ESYCC) if boxes else chroma
+        )
         # The matrix rounds once more, and spreads any error in its inputs.
         self.tolerance = self.ycbcr + (0 if self.reversible else 1 + self.ycbcr)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .markers import depth_byte
 
-SRGB, GREY, SYCC = 16, 17, 18
+SRGB, GREY, SYCC, ESYCC = 16, 17, 18, 24
 
 
 @dataclass(frozen=True)

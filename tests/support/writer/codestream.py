@@ -29,6 +29,8 @@ class Codestream:
         order = [i for i, own in enumerate(parts) for _ in own]
         if spec.interleave:
             rng.shuffle(order)
+        for own in parts if spec.shuffle else ():
+            rng.shuffle(own)
         self.data = self._assemble([(i, *parts[i].pop(0)) for i in order])
 
     def _tile(self, index, planes, rng):

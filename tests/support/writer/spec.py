@@ -104,6 +104,7 @@ class Spec:
     sets: bool = False  # several HT sets in a block
     parts: int = 1  # tile-parts of each tile
     interleave: bool = False
+    shuffle: bool = False  # a tile's own parts too, which the standard forbids
     markers: tuple = ()  # of "TLM", "PLM", "PLT", "PPM", "PPT" and "Psot=0"
 
     @property
