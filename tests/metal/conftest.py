@@ -13,7 +13,7 @@ def _clang():
         pytest.skip("Running Metal source on the host needs Linux and clang.")
 
 
-@pytest.fixture(params=["forward", "reverse"])
+@pytest.fixture(params=["forward", pytest.param("reverse", marks=pytest.mark.slow)])
 def host(request):
     with host_gpu("asan", reverse=request.param == "reverse") as host:
         yield host

@@ -37,7 +37,8 @@ def variants():
     while missing:
         best = max(templates, key=lambda template: len(instances(template) & missing))
         missing -= instances(best)
-        yield pytest.param(best, id="-".join(f"{k}_{v}" for k, v in best.items()))
+        name = "-".join(f"{k}_{v}" for k, v in best.items())
+        yield pytest.param(best, id=name, marks=pytest.mark.slow)
 
 
 def batches():
@@ -52,7 +53,7 @@ def assert_equals_the_cpu(decoder, reference, samples, **options):
         assert_close(a, b, 0, sample.name)
 
 
-@pytest.mark.parametrize("template", list(variants()))
+@pytest.mark.parametrize("template", [pytest.param({}, id="default"), *variants()])
 def test_every_variant(host, make_decoder, reference, template):
     poison = 2**31 + 2**15 if host.reverse else 255
     decoder = make_decoder(kernel=j2k.KernelOptions(template.items(), poison))
