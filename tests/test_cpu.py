@@ -147,7 +147,7 @@ def test_working_memory_is_kept_within_the_cache_limit():
         assert decoder.stats()["cached_bytes"] <= 1000
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", [d for d in DTYPES.values() if d.size < 8], ids=str)
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 1025, 1024, 2)])
 def test_outputs_are_ordinary_arrays(shape, dtype):
     first, second = empty(shape, dtype), empty(shape, dtype)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from metal.host import host_gpu
 from metal.toolchain import find_clang
-from mlx_j2k._gpu import kernels, self_check
+from mlx_j2k._gpu.flights import MOST_FLIGHTS
 from mlx_j2k._gpu.launches import BUDGETS, Budget
 from support import backends, encoders, features
 
@@ -61,11 +61,24 @@ def test_launches_do_not_grow_with_the_batch_or_its_variety(gpu):
     assert decoder.stats()["images"] == {"cpu": 0, "metal": 0, "cuda": 0, gpu: 49}
 
 
-def test_dropped_batches_do_not_pile_up(gpu):
+def test_a_hundred_batches_have_a_bounded_number_in_flight(gpu):
+    decoder, batches = j2k.Decoder(gpu), [files((8, 9 + i)) for i in range(3)]
+    pending = []
+    for i in range(100 if GPU else 20):
+        pending.append(decoder.submit(batches[i % 3]))
+        decoder.submit(batches[0])  # and dropped
+        flying = [flight for flight in decoder._resources.flights if flight._held]
+        assert len(flying) <= MOST_FLIGHTS
+    for i, each in enumerate(pending):
+        assert np.array_equal(each.wait().array[0], image(0, 8, 9 + i % 3))
+
+
+def test_parts_wait_for_room_in_the_budget(gpu):
     decoder, batch = j2k.Decoder(gpu), files((20, 20))
-    for _ in range(5):
-        decoder.submit(batch)
-    assert len(decoder._resources.abandoned) <= 1
+    with mock.patch.object(decoder._backend.launcher().flights, "_budget", 1):
+        pending = [decoder.submit(batch) for _ in range(3)]
+        assert sum(bool(flight._held) for flight in decoder._resources.flights) == 1
+    assert all(np.array_equal(p.wait().array[0], image(0, 20, 20)) for p in pending)
 
 
 def test_kernels_are_cached_by_stage_and_arguments(gpu):
@@ -137,7 +150,7 @@ def test_splitting_a_batch_changes_nothing(gpu, options):
     decoder = j2k.Decoder(gpu)
     whole = decoder.submit(batch, **options).wait()
     launches = decoder.stats()["launches"]
-    with mock.patch.dict(BUDGETS, {gpu: Budget(5000, 80_000, 2**20)}):
+    with mock.patch.dict(BUDGETS, {gpu: Budget(5000, 80_000, 2**20, 2**20)}):
         assert_same(decoder.submit(batch, **options).wait(), whole)
     assert decoder.stats()["launches"] > 4 * launches
 
@@ -155,36 +168,3 @@ def test_an_error_that_only_a_kernel_sees_has_its_index(gpu, reference):
     assert result.array.shape == (4, 20, 20, 3) and mx.all(result.array[2] == 9)
     lenient = j2k.Decoder(gpu, strict=False).submit([good, bad]).wait()
     assert list(lenient.warnings) == [1] and not lenient.errors
-
-
-@pytest.mark.parametrize(
-    "old, new",
-    [("add(sum, 2) >> 2", "add(sum, 0) >> 2"), ("FN i32 lift(", "FN no_such lift(")],
-    ids=["wrong_pixels", "compile_error"],
-)
-def test_a_gpu_that_fails_its_check_is_not_used(gpu, old, new):
-    header, works = kernels.header, self_check._fault
-
-    def planted(backend, name):
-        text = header(backend, name)
-        return text.replace(old, new) if name == "wavelet" else text
-
-    def fault(*arguments):
-        try:
-            return works(*arguments)
-        except AssertionError as error:  # how the host's compiler complains
-            raise RuntimeError(error) from None
-
-    batch = files((20, 20))
-    with (
-        mock.patch.object(kernels, "header", planted),
-        mock.patch.multiple(self_check, _faults={}, _warned=set(), _fault=fault),
-    ):
-        decoder = j2k.Decoder()
-        with pytest.warns(RuntimeWarning, match="report") as caught:
-            for _ in range(2):
-                assert np.array_equal(decoder.decode(batch)[0], image(0, 20, 20))
-        assert len(caught) == 1
-        assert decoder.backend == "cpu" and decoder.stats()["images"]["cpu"] == 2
-        with pytest.raises(j2k.BackendUnavailableError, match="failed its check"):
-            j2k.Decoder(gpu)

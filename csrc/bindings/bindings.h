@@ -61,13 +61,13 @@ struct PyBatch {
 };
 
 struct PyPlan {
-  PyPlan(Plan plan, nb::object batch)
+  PyPlan(PlannedBatch plan, nb::object batch)
       : plan(std::move(plan)), batch(std::move(batch)) {}
   PyPlan(PyPlan&&) = default;
 
-  Plan plan;
+  PlannedBatch plan;
   nb::object batch;
-  bool reusable = true;
+  bool discarded = false;
 };
 
 // The memory of a dense array. DLPack would give a Metal handle instead.
@@ -92,6 +92,7 @@ class PyBuffer {
   Py_buffer view_;
 };
 
+void bind_enums(nb::module_& m);
 void bind_images(nb::module_& m);
 void bind_plans(nb::module_& m);
 void bind_gpu(nb::module_& m);

@@ -4,8 +4,6 @@
 namespace j2k {
 namespace {
 
-using Steps = std::vector<std::tuple<u32, u32, u64, u64, u32>>;
-
 struct PyPart {
   std::unique_ptr<gpu::Part> part;
   nb::object plan;
@@ -13,13 +11,13 @@ struct PyPart {
 
 std::vector<PyPart> split(
     nb::object plan, ThreadPool& pool, u64 part_bytes, u64 part_coded_bytes,
-    u32 schedulers, u32 columns, bool narrow) {
+    u64 part_classic_bytes, u32 schedulers, u32 columns, bool narrow) {
   const Plan& native = nb::cast<PyPlan&>(plan).plan;
   std::vector<std::unique_ptr<gpu::Part>> parts;
   {
     WithoutGil release;
-    gpu::Device device{
-        part_bytes, part_coded_bytes, schedulers, columns, narrow};
+    gpu::Device device{part_bytes, part_coded_bytes, part_classic_bytes,
+                       schedulers, columns,          narrow};
     parts = gpu::Part::split(native, device, pool);
   }
   std::vector<PyPart> out;
@@ -27,15 +25,13 @@ std::vector<PyPart> split(
   return out;
 }
 
-// Fills `buffer`, and calls launch(steps, its address); if `overlap`,
-// meanwhile.
-nb::object stage(
-    PyPart& self, nb::handle buffer, ThreadPool& pool, bool overlap,
-    nb::callable launch) {
+// Fills `buffer`. If there is a `launch`, it is called meanwhile.
+nb::object fill(
+    PyPart& self, nb::handle buffer, ThreadPool& pool,
+    std::optional<nb::callable> launch) {
   gpu::Part& part = *self.part;
   PyBuffer memory(buffer);
-  auto address = reinterpret_cast<uintptr_t>(
-      memory.data(part.status_offset() + part.status_bytes()));
+  void* data = memory.data(part.status_offset() + part.status_bytes());
   // However this ends, no thread is left writing.
   struct Finisher {
     gpu::Part& part;
@@ -45,15 +41,11 @@ nb::object stage(
       part.finish(pool);
     }
   } finisher{part, pool};
-  Steps steps;
   {
     WithoutGil release;
-    for (auto& s :
-         part.start(reinterpret_cast<Quad*>(address), pool, overlap)) {
-      steps.emplace_back(u32(s.kernel), s.header, s.threads, s.words, s.kinds);
-    }
+    part.start(static_cast<Quad*>(data), pool, launch.has_value());
   }
-  return launch(steps, address);
+  return launch ? (*launch)() : nb::none();
 }
 
 // Spins for a while. A longer wait does not notice the time that waking takes.
@@ -84,7 +76,19 @@ void bind_gpu(nb::module_& m) {
               runs.push_back({r.group, r.images, r.rows});
             return runs;
           })
-      .def("stage", stage)
+      .def_prop_ro("narrow", [](PyPart& p) { return p.part->narrow(); })
+      .def_prop_ro(
+          "device_bytes", [](PyPart& p) { return p.part->device_bytes(); })
+      .def(
+          "steps",
+          [](PyPart& p) {
+            std::vector<std::tuple<gpu::Kernel, u32, u32, u64, u64>> steps;
+            for (auto& s : p.part->steps())
+              steps.emplace_back(
+                  s.kernel, s.kinds, s.header, s.threads, s.words);
+            return steps;
+          })
+      .def("fill", fill, "buffer"_a, "pool"_a, "launch"_a = nb::none())
       .def("await_signal", await_signal)
       .def("corrupt_images", [](PyPart& p, nb::handle status) {
         PyBuffer bytes(status);

@@ -88,7 +88,7 @@ nb::dict description_of(const PyImage& self) {
   nb::dict out;
   out["shape"] = std::tuple(d.height, d.width, d.channels);
   out["tile_shape"] = std::tuple(d.tile_height, d.tile_width);
-  out["type"] = u32(d.type);
+  out["type"] = Type(d.type);
   out["precision"] = d.precision;
   out["levels"] = d.levels;
   out["layers"] = d.layers;
@@ -105,7 +105,7 @@ auto components_of(const PyImage& self, u32 reduce) {
   WithoutGil release;
   Codestream::Access access(self.image->first());
   Rendering rendering(access.headers(), {}, Color::Raw);
-  std::vector<std::array<u32, 5>> out;
+  std::vector<std::tuple<u32, u32, Type, u32, u32>> out;
   for (const Component& c : access.headers().main.components) {
     Rect r = access.headers().main.image.sampled(c.dx, c.dy).reduced(reduce);
     IntegerType type;
@@ -151,9 +151,8 @@ void bind_images(nb::module_& m) {
   nb::class_<Hints>(m, "Hints")
       .def(
           "__init__",
-          [](Hints* self, u32 color, std::optional<bool> is_signed, u32 bytes) {
-            new (self) Hints{Color(color), is_signed, bytes};
-          },
+          [](Hints* self, Color color, std::optional<bool> is_signed,
+             u32 bytes) { new (self) Hints{color, is_signed, bytes}; },
           "color"_a, "signed"_a.none(), "bytes"_a);
 
   nb::class_<PyImage>(m, "Image")

@@ -51,7 +51,7 @@ NB_MODULE(_core, m) {
         try {
           std::rethrow_exception(pointer);
         } catch (const Error& error) {
-          nb::tuple arguments = nb::make_tuple(u32(error.fault), error.cause);
+          nb::tuple arguments = nb::make_tuple(error.fault, error.cause);
           PyErr_SetObject(static_cast<PyObject*>(type), arguments.ptr());
         }
       },
@@ -64,6 +64,7 @@ NB_MODULE(_core, m) {
   nb::class_<Flag>(m, "Flag").def(nb::init<>()).def("set", [](Flag& flag) {
     flag = true;
   });
+  bind_enums(m);
   bind_images(m);
   bind_plans(m);
   bind_gpu(m);

@@ -1,6 +1,8 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 
+#include <utility>
+
 #include "bindings/bindings.h"
 #include "codestream/parse_cache.h"
 
@@ -18,7 +20,7 @@ struct PyOptions {
 
 template <class T, class F>
 void set_rows(Options& options, const Rows<T>& rows, F set) {
-  if (!rows) return;
+  if (!rows || !rows->size()) return;
   size_t count = rows->shape(0), width = rows->shape(1);
   if (count > options.requests.size()) {
     options.requests.resize(count, Request(options.requests[0]));
@@ -33,7 +35,7 @@ void make_options(
     PyOptions* self, Rows<i64> region, Rows<i64> reduce, Rows<i64> layers,
     Rows<i64> color, Rows<i64> is_signed, Rows<i64> flip, Rows<float> scale,
     Rows<float> offset, Rows<float> clip, std::vector<u32> channels,
-    std::optional<std::array<u32, 2>> size, std::optional<u32> type,
+    std::optional<std::array<u32, 2>> size, std::optional<Type> type,
     double fill, bool planar, bool components) {
   Options& o = (new (self) PyOptions{{}, scale, offset})->options;
   o.requests.resize(1);
@@ -55,8 +57,7 @@ void make_options(
   set_rows(o, clip, [](Request& r, auto v) { r.low = v[0], r.high = v[1]; });
   o.scaled = scale || offset, o.clipped = bool(clip);
   o.channels = std::move(channels), o.size = size;
-  if (type) o.type = Type(*type);
-  o.fill = fill, o.planar = planar, o.components = components;
+  o.type = type, o.fill = fill, o.planar = planar, o.components = components;
 }
 
 PyPlan plan_batch(
@@ -73,20 +74,18 @@ PyPlan plan_batch(
     options.requests.resize(count, Request(options.requests[0]));
     options.requests.at(index).known_error = Error{Fault::Corrupt, cause};
   }
-  Plan plan;
+  PlannedBatch plan;
   {
     WithoutGil release;
     plan = make_plan(count, image, options, pool);
   }
-  PyPlan result{std::move(plan), std::move(batch)};
-  result.reusable = keep_parses;
-  return result;
+  return {std::move(plan), std::move(batch)};
 }
 
 auto by_index(const std::vector<std::optional<Error>>& errors) {
-  std::map<u32, std::tuple<u32, std::string>> out;
+  std::map<u32, std::tuple<Fault, std::string>> out;
   for (u32 i = 0; i < errors.size(); ++i) {
-    if (errors[i]) out[i] = {u32(errors[i]->fault), errors[i]->cause};
+    if (errors[i]) out[i] = {errors[i]->fault, errors[i]->cause};
   }
   return out;
 }
@@ -102,17 +101,32 @@ void bind_plans(nb::module_& m) {
           "flip"_a = nb::none(), "scale"_a = nb::none(),
           "offset"_a = nb::none(), "clip"_a = nb::none(),
           "channels"_a = std::vector<u32>(), "size"_a = nb::none(),
-          "type"_a = nb::none(), "fill"_a = 0., "planar"_a = false,
+          "dtype"_a = nb::none(), "fill"_a = 0., "layout"_a = false,
           "components"_a = false);
 
   nb::class_<PyPlan>(m, "Plan")
-      .def_prop_ro("type", [](PyPlan& p) { return p.plan.format.type; })
+      .def_prop_ro("type", [](PyPlan& p) { return p.plan.type; })
+      .def_prop_ro(
+          "written_type", [](PyPlan& p) { return Type(p.plan.format.type); })
+      .def_ro("discarded", &PyPlan::discarded)
+      .def_prop_ro("planar", [](PyPlan& p) { return p.plan.planar; })
+      .def_prop_ro(
+          "workload",
+          [](PyPlan& p) {
+            auto [samples, classic_bytes, ht_bytes] = p.plan.workload;
+            return std::tuple(samples, classic_bytes, ht_bytes);
+          })
+      .def(
+          "unchanged_without",
+          [](PyPlan& p, const std::vector<u32>& failed) {
+            return p.plan.unchanged_without(failed);
+          })
       .def_prop_ro("parses", [](PyPlan& p) { return p.plan.parses; })
       .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.bytes_read; })
       .def(
           "discard",
           [](PyPlan& p, ThreadPool& pool) {
-            if (p.reusable) return;
+            if (std::exchange(p.discarded, true)) return;
             WithoutGil release;
             auto& pieces = p.plan.pieces;
             pool.run((pieces.size() + 7) / 8, [&](size_t n) {
@@ -127,8 +141,10 @@ void bind_plans(nb::module_& m) {
           [](PyPlan& p) {
             std::vector<std::tuple<size_t, u32, u32, u32>> shapes;
             for (const Group& g : p.plan.groups) {
-              shapes.emplace_back(
-                  g.images.size(), g.height, g.width, g.channels);
+              size_t n = g.images.size();
+              shapes.push_back(
+                  p.plan.planar ? std::tuple(n, g.channels, g.height, g.width)
+                                : std::tuple(n, g.height, g.width, g.channels));
             }
             return shapes;
           })

@@ -26,7 +26,9 @@ bool spin_until(
     relax();
     if (turn % 128) continue;
     if (std::chrono::steady_clock::now() > end) return false;
+#ifndef __APPLE__ // where a yield can lower the thread's priority for 10 ms
     std::this_thread::yield();
+#endif
   }
   return true;
 }

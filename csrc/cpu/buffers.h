@@ -14,7 +14,8 @@ struct Buffers {
   // The same slice of a Group's array for every implementation.
   static void* output(
       const Plan& plan, const Piece& piece, std::span<void* const> arrays) {
-    i64 bytes = piece.elements[0] * size_of(plan.format.type);
+    u64 bytes =
+        plan.groups[piece.group].image_elements() * size_of(plan.format.type);
     return static_cast<u8*>(arrays[piece.group]) + piece.slot * bytes;
   }
 

@@ -19,10 +19,9 @@ struct Filter {
     for (u32 i = first; i < end; ++i) {
       Taps taps = taps_of(axis, i);
       outputs.push_back({taps.first, taps.end, weights.size()});
-      double total = 0;
-      for (u32 j = taps.first; j < taps.end; ++j) total += weight(taps, j);
+      float total = total_weight(taps);
       for (u32 j = taps.first; j < taps.end; ++j) {
-        weights.push_back(float(weight(taps, j) / total));
+        weights.push_back(weight(taps, j) / total);
       }
     }
   }

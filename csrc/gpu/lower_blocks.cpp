@@ -192,6 +192,7 @@ BlockSummary count_blocks(const Piece& piece) {
     if (kind == ASSEMBLE) {
       summary.classic_keys.reserve(piece.blocks.size());
       summary.classic_keys.push_back(classic_key(block));
+      summary.classic_bytes += block.bytes;
       bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
       summary.classic_kinds |= 1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);
     } else if (kind != CLEAR) {

@@ -16,9 +16,11 @@ bool is_thin(const Rect& area) {
 class Lowering {
  public:
   Lowering(
-      const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
-      const Tuning& tuning, PieceCounts& at, const Tables* tables)
-      : piece_(piece),
+      const Plan& plan, const Piece& piece, std::span<const BandLayout> bands,
+      u32 coefficients, const Tuning& tuning, PieceCounts& at,
+      const Tables* tables)
+      : plan_(plan),
+        piece_(piece),
         bands_(bands),
         coefficients_(coefficients),
         tuning_(tuning),
@@ -45,6 +47,18 @@ class Lowering {
   u32 launch_of(Buffer buffer) const {
     if (buffer == Buffer::Components) return kResizeLaunches + 1;
     return buffer == Buffer::Output && tuning_.resized ? 0 : kResizeLaunches;
+  }
+
+  // Where one of the piece's elements lies in its launch's output. There, a
+  // piece that is cut from an image is an array of its own rows.
+  u32 address(Buffer buffer, i64 offset) const {
+    const Group& group = plan_.groups[piece_.group];
+    if (buffer == Buffer::Output && piece_.rows < group.height) {
+      i64 pitch = i64(group.width) * (plan_.planar ? 1 : group.channels);
+      i64 plane = offset / (pitch * group.height);
+      offset -= (plane * (group.height - piece_.rows) + piece_.top) * pitch;
+    }
+    return base_[size_t(buffer)] + u32(offset);
   }
 
   // `make` gets the job's first lane.
@@ -151,12 +165,12 @@ class Lowering {
     for (u32 c = 0; c < 3; ++c) {
       const Target::Channel& channel = target.channels[c];
       bool kept = c < count && channel.kept;
-      u32 offset = base_[size_t(target.buffer)] + u32(channel.offset);
+      u32 offset = kept ? address(target.buffer, channel.offset) : DROPPED;
       o.channels[c] =
           kept ? Outlet::Channel{offset, channel.range, channel.affine}
                : Outlet::Channel{DROPPED, {1, 0, 0}, {1, 0, 0, 0}};
       if (c >= count) continue;
-      i64 distance = channel.offset - target.channels[0].offset;
+      u32 distance = offset - o.channels[0].offset;
       planar &= kept && distance % 4 == 0;
       interleaved &= kept && distance == c;
     }
@@ -245,7 +259,7 @@ class Lowering {
   void add_fill(const Fill& fill) {
     u32 across = ceil_div(u64(fill.length), 8);
     add(launch_of(fill.buffer), FILL, u64(across) * fill.rows, [&](u32 first) {
-      u32 offset = base_[size_t(fill.buffer)] + u32(fill.offset);
+      u32 offset = address(fill.buffer, fill.offset);
       return FillJob{first, across, offset, u32(fill.pitch), u32(fill.length)};
     });
   }
@@ -263,18 +277,20 @@ class Lowering {
           u32(rows),
           u32(r->x_stride),
           u32(r->y_stride),
-          u32(r->channel_stride),
+          plan_.planar ? r->y.outputs * r->x.outputs : 1,
           add_extra(std::span(r->affines)),
           r->x,
           r->y};
       add(1, 0, count, [&](u32 first) { return job.first = first, job; });
-      job.in = job.out, rows += count, output += u32(r->offset);
+      job.in = job.out, rows += count;
+      output = address(Buffer::Output, r->offset);
     }
     job.out = output;
     u64 count = u64(piece_.elements[size_t(Buffer::Output)]);
     add(0, 0, count, [&](u32 first) { return job.first = first, job; });
   }
 
+  const Plan& plan_;
   const Piece& piece_;
   std::span<const BandLayout> bands_;
   u32 coefficients_;
@@ -312,9 +328,10 @@ size_t level_job_size(u32 launch, u32 kind) {
 }
 
 void lower_levels(
-    const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
-    const Tuning& tuning, PieceCounts& at, const Tables* tables) {
-  Lowering(piece, bands, coefficients, tuning, at, tables).run();
+    const Plan& plan, const Piece& piece, std::span<const BandLayout> bands,
+    u32 coefficients, const Tuning& tuning, PieceCounts& at,
+    const Tables* tables) {
+  Lowering(plan, piece, bands, coefficients, tuning, at, tables).run();
 }
 
 } // namespace j2k::gpu

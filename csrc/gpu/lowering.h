@@ -79,6 +79,7 @@ struct BlockSummary {
   std::vector<Slice> slices;
   std::vector<u32> classic_keys; // see classic_groups.h
   u32 classic_kinds = 0;         // a bit for each ClassicKind
+  u64 classic_bytes = 0;
   bool narrow = true;
 };
 BlockSummary count_blocks(const Piece& piece);
@@ -90,8 +91,9 @@ void write_blocks(
 
 // Advances `at`, and writes the jobs unless `tables` is null.
 void lower_levels(
-    const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
-    const Tuning& tuning, PieceCounts& at, const Tables* tables);
+    const Plan& plan, const Piece& piece, std::span<const BandLayout> bands,
+    u32 coefficients, const Tuning& tuning, PieceCounts& at,
+    const Tables* tables);
 
 size_t block_job_size(u32 kind);
 size_t level_job_size(u32 launch, u32 kind);

@@ -77,7 +77,7 @@ std::vector<std::unique_ptr<Part>> Part::split(
       Entry entry{&piece, {}, count_blocks(piece), 0};
       entry.coefficients =
           take(bundle.counts.coefficients, lay_out_bands(piece, entry.bands));
-      lower_levels(piece, entry.bands, 0, tuning, bundle.counts, nullptr);
+      lower_levels(plan, piece, entry.bands, 0, tuning, bundle.counts, nullptr);
       bundle.entries.push_back(std::move(entry));
     }
     bundles[b] = std::move(bundle);
@@ -87,7 +87,8 @@ std::vector<std::unique_ptr<Part>> Part::split(
   for (Bundle& bundle : bundles) {
     // So a part passes its budget by less than a bundle.
     if (parts.empty() || parts.back()->device_bytes() >= device.part_bytes ||
-        parts.back()->blocks_.coded * 16 >= device.part_coded_bytes) {
+        parts.back()->blocks_.coded * 16 >= device.part_coded_bytes ||
+        parts.back()->classic_bytes_ >= device.part_classic_bytes) {
       parts.emplace_back(new Part(plan, device, tuning));
     }
     parts.back()->add(std::move(bundle));
@@ -105,6 +106,8 @@ void Part::add(Bundle bundle) {
       blocks_ += entry.blocks.slices[s].counts;
     }
     narrow_ &= entry.blocks.narrow;
+    classic_kinds_ |= entry.blocks.classic_kinds;
+    classic_bytes_ += entry.blocks.classic_bytes;
   }
   PieceCounts& own = bundle.counts;
   for (u32 i = 0; i < kLaunches; ++i) {
@@ -152,37 +155,40 @@ void Part::lay_out() {
   check_size(total_.coefficients, 0x7FFF0000);
   check_size(max(3 * blocks_.scratch, blocks_.records), 1 << 29);
   quads_ = u32(round_up(size, 4));
+  find_runs();
+  add_block_steps();
+  add_level_steps();
 }
 
-std::vector<Run> Part::runs() const {
-  std::vector<Run> runs;
+void Part::find_runs() {
   const Piece* last = bundles_.back().entries.back().piece;
   for (const Piece& piece : std::span(bundles_[0].entries[0].piece, last + 1)) {
     u32 height = plan_.groups[piece.group].height;
-    if (piece.rows == height && !runs.empty() &&
-        runs.back().group == piece.group && runs.back().rows == height) {
-      ++runs.back().images;
+    if (piece.rows == height && !runs_.empty() &&
+        runs_.back().group == piece.group && runs_.back().rows == height) {
+      ++runs_.back().images;
     } else {
-      runs.push_back({piece.group, 1, piece.rows});
+      runs_.push_back({piece.group, 1, piece.rows});
     }
   }
-  return runs;
 }
 
-std::vector<Step> Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
+void Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
   tables_.quads = buffer;
   std::memset(buffer + quads_, 0, 128 + status_bytes());
   size_t count = tasks_.size() + bundles_.size();
   done_ = std::vector<std::atomic<bool>>(count + 1);
   job_ = pool.start(count, [this](size_t i) { run_task(i); });
-  add_block_steps();
-  add_level_steps();
+  if (blocks_.jobs[ASSEMBLE]) group_classic_blocks();
+  std::ranges::copy(launches_, &tables_.at<Launch>(headers_, 0));
+  if (status_bytes()) {
+    std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
+  }
   publish(count);
   // The kernels may only wait for threads that never wait for them.
   if (!overlap || pool.size() == 1) {
     pool.wait(std::exchange(job_, nullptr), false);
   }
-  return steps_;
 }
 
 void Part::finish(ThreadPool& pool) {
@@ -205,7 +211,7 @@ void Part::run_task(size_t index) {
     Bundle& bundle = bundles_[index - tasks_.size()];
     for (const Entry& entry : bundle.entries) {
       lower_levels(
-          *entry.piece, entry.bands,
+          plan_, *entry.piece, entry.bands,
           u32(bundle.counts.coefficients + entry.coefficients), tuning_,
           bundle.counts, &tables_);
     }
@@ -237,7 +243,24 @@ void Part::add_step(
   for (u32 k = 0; k < LEVEL_KINDS; ++k)
     kinds |= u32(launch.sections[k].count > 0) << k;
   steps_.push_back({kernel, header, threads, words, kinds});
-  (tables_.at<Launch>(header, 0) = launch).narrow = narrow_;
+  launches_.emplace_back(launch).narrow = narrow_;
+}
+
+// Completes the first step. It takes a while, so the pool copies meanwhile.
+void Part::group_classic_blocks() {
+  std::vector<u32> keys;
+  keys.reserve(blocks_.jobs[ASSEMBLE]);
+  for (const Bundle& bundle : bundles_) {
+    for (const Entry& entry : bundle.entries) {
+      const auto& own = entry.blocks.classic_keys;
+      keys.insert(keys.end(), own.begin(), own.end());
+    }
+  }
+  auto [count, scratch] = group_classic(
+      keys, device_.schedulers, blocks_.scratch, &tables_.at<u32>(order_, 0),
+      &tables_.at<ClassicGroup>(groups_, 0));
+  launches_[0].sections[0] = {0, groups_, count, 0};
+  steps_[0].threads = 32 * u64(count), steps_[0].words = 4 * scratch;
 }
 
 void Part::add_block_steps() {
@@ -245,28 +268,11 @@ void Part::add_block_steps() {
     return Section{0, tables_.blocks[kind], u32(blocks_.jobs[kind]), 0};
   };
   if (blocks_.jobs[ASSEMBLE]) {
-    u32 kinds = 0;
-    std::vector<u32> keys;
-    keys.reserve(blocks_.jobs[ASSEMBLE]);
-    for (const Bundle& bundle : bundles_) {
-      for (const Entry& entry : bundle.entries) {
-        const auto& own = entry.blocks.classic_keys;
-        keys.insert(keys.end(), own.begin(), own.end());
-        kinds |= entry.blocks.classic_kinds;
-      }
-    }
-    auto [count, scratch] = group_classic(
-        keys, device_.schedulers, blocks_.scratch, &tables_.at<u32>(order_, 0),
-        &tables_.at<ClassicGroup>(groups_, 0));
     Launch launch{};
-    launch.sections[0] = {0, groups_, count, 0};
     launch.sections[1] = section(ASSEMBLE);
     launch.constants = order_;
-    add_step(Kernel::Classic, launch, 32 * u64(count), 4 * scratch);
-    steps_.back().kinds = kinds; // its sections are not kinds
-  }
-  if (status_bytes()) {
-    std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
+    add_step(Kernel::Classic, launch, 0, 0);
+    steps_.back().kinds = classic_kinds_; // its sections are not kinds
   }
   if (u64 count = fast_ht(blocks_)) {
     Launch launch{};

@@ -9,9 +9,10 @@ namespace j2k::gpu {
 struct Device {
   u64 part_bytes;       // the most device memory that a part should take
   u64 part_coded_bytes; // and the most coded data, which bounds a launch's time
-  u32 schedulers;       // see group_classic()
-  u32 columns;          // the kernels' COLUMNS
-  bool narrow;          // whether their NARROW is 16-bit
+  u64 part_classic_bytes; // of those, since they take far longer
+  u32 schedulers;         // see group_classic()
+  u32 columns;            // the kernels' COLUMNS
+  bool narrow;            // whether their NARROW is 16-bit
 };
 
 enum class Kernel { Classic, Ht, Coefficients, Wavelet, Resize };
@@ -34,6 +35,9 @@ class Part {
   static std::vector<std::unique_ptr<Part>> split(
       const Plan& plan, const Device& device, ThreadPool& pool);
 
+  // Whether its coefficients have 16 bits.
+  bool narrow() const { return narrow_; }
+
   // The staging buffer is quads(), a line whose first word counts those that
   // are ready, a line whose first byte the GPU sets when it is done, and then a
   // status byte for each HT block.
@@ -41,12 +45,17 @@ class Part {
   u64 done_offset() const { return (u64(quads_) + 4) * 16; }
   u64 status_offset() const { return done_offset() + 64; }
   u64 status_bytes() const;
-  std::vector<Run> runs() const;
+  const std::vector<Run>& runs() const { return runs_; }
 
-  // Begins to fill the buffer, and says what to launch. If `overlap`, other
-  // threads may still be at it until finish(), which must follow. After that,
-  // the plan is no longer needed, and nor is runs() available.
-  std::vector<Step> start(Quad* buffer, ThreadPool& pool, bool overlap);
+  // The device memory that it takes while it runs, output included.
+  u64 device_bytes() const;
+  // What to launch. The classic kernel's sizes are known only after start().
+  const std::vector<Step>& steps() const { return steps_; }
+
+  // Begins to fill the buffer. If `overlap`, other threads may still be at it
+  // until finish(), which must follow. After that, the plan is no longer
+  // needed.
+  void start(Quad* buffer, ThreadPool& pool, bool overlap);
   void finish(ThreadPool& pool);
 
   std::vector<u32> corrupt_images(const u8* status) const;
@@ -71,12 +80,13 @@ class Part {
 
   Part(const Plan& plan, const Device& device, const Tuning& tuning);
   void add(Bundle bundle);
-  u64 device_bytes() const;
   void lay_out();
+  void find_runs();
   void run_task(size_t index);
   void publish(size_t index);
   void add_step(Kernel kernel, const Launch& launch, u64 threads, u64 words);
   void add_block_steps();
+  void group_classic_blocks();
   void add_level_steps();
 
   const Plan& plan_;
@@ -87,10 +97,14 @@ class Part {
   PieceCounts total_;
   BlockCounts blocks_;
   bool narrow_;
+  u32 classic_kinds_ = 0;
+  u64 classic_bytes_ = 0;
 
   Tables tables_{};
   u32 order_ = 0, groups_ = 0, constants_ = 0, headers_ = 0, quads_ = 0;
+  std::vector<Run> runs_;
   std::vector<Step> steps_;
+  std::vector<Launch> launches_; // by step
   std::shared_ptr<ThreadPool::Job> job_;
   std::vector<std::atomic<bool>> done_; // by task, and last for start() itself
   std::atomic<size_t> first_undone_{0};

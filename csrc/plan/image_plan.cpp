@@ -87,8 +87,8 @@ class ImagePlanner {
       out_.type.add(
           rendering_.channels[channels[i]].result, image_.hints.bytes);
       affines_.push_back(
-          {pick(request_.scale, i, 1), pick(request_.offset, i, 0),
-           request_.low, request_.high});
+          {pick(request_.scale, i, 1), pick(request_.offset, i, 0) + 0.f,
+           request_.low + 0.f, request_.high + 0.f}); // -0 + 0 is 0
     }
     draft_.affines = affines_;
     if (options_.size) draft_.affines.assign(channels.size(), kIdentity);
@@ -182,8 +182,8 @@ class ImagePlanner {
     do {
       u32 rows = min(step, out_.height - top);
       u32 first = request_.flip_y ? out_.height - top - rows : top;
-      draft_.piece.rows = rows;
-      View view = output_view(rows);
+      draft_.piece.top = top, draft_.piece.rows = rows;
+      View view = output_view(top, rows);
       if (options_.size) {
         Resize resize{
             axis(
@@ -207,14 +207,15 @@ class ImagePlanner {
     } while (top < out_.height);
   }
 
-  View output_view(i64 rows) {
+  View output_view(i64 top, i64 rows) {
     i64 width = out_.width, channels = out_.channels;
     draft_.piece.elements[size_t(Buffer::Output)] = rows * width * channels;
     View view = options_.planar
-                    ? View{Buffer::Output, 0, 1, width, rows * width}
+                    ? View{Buffer::Output, 0, 1, width, out_.height * width}
                     : View{Buffer::Output, 0, channels, width * channels, 1};
     view = view.at(
-        request_.flip_x ? width - 1 : 0, request_.flip_y ? rows - 1 : 0);
+        request_.flip_x ? width - 1 : 0,
+        top + (request_.flip_y ? rows - 1 : 0));
     if (request_.flip_x) view.x_stride = -view.x_stride;
     if (request_.flip_y) view.y_stride = -view.y_stride;
     return view;

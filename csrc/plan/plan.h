@@ -152,11 +152,13 @@ struct Resize {
 // The work for one image: Stores and Fills, then Renders, then the Resize.
 // Between them they write each element of each buffer exactly once. Pieces are
 // independent. An image beyond Options::piece_samples is cut into several, each
-// of which is a whole array of `rows` rows in the requested layout.
+// with some rows of the output. Offsets into Output count from the whole
+// image's first element, and `elements` counts only the piece's own.
 struct Piece {
   u32 image;       // its index in the batch
   u32 group, slot; // its array, and its index in that
-  u32 rows;
+  u32 top, rows;
+  bool deep = false; // whether 32 bits of arithmetic are too few for it
   std::array<i64, 3> elements{}; // by Buffer
 
   std::vector<Chunk> chunks;
@@ -170,7 +172,8 @@ struct Piece {
   std::vector<i32> palettes;
   std::optional<Resize> resize;
 
-  std::vector<std::unique_ptr<u8[]>> bytes_read; // for the Chunks of files
+  // What the Chunks of files point into.
+  std::vector<std::shared_ptr<const u8[]>> bytes_read;
 
   std::span<const Chunk> chunks_of(const Block& block) const {
     return {chunks.data() + block.first_chunk, block.chunks};
@@ -181,19 +184,19 @@ struct Piece {
 struct Group {
   u32 height, width, channels;
   std::vector<u32> images;
+
+  u64 image_elements() const { return u64(height) * width * channels; }
 };
 
 struct Plan {
   Format format;
+  bool planar;              // NCHW
+  bool needs_cores = false; // whether it has work that no GPU kernel does
   std::vector<Group> groups;
   std::vector<Piece> pieces; // by group, then slot, then from the top down
-  std::vector<std::optional<Error>> errors, warnings; // by image
-  u64 parses = 0;     // images for which any packet had to be parsed
-  u64 bytes_read = 0; // from files
 
   u64 bytes_of(const Group& g) const {
-    return u64(g.images.size()) * g.height * g.width * g.channels *
-           size_of(format.type);
+    return g.images.size() * g.image_elements() * size_of(format.type);
   }
   Format format_of(Buffer buffer) const {
     if (buffer == Buffer::Output) return format;

@@ -1,5 +1,6 @@
 #include "plan/planner.h"
 
+#include <cfloat>
 #include <stdexcept>
 
 #include "plan/image_plan.h"
@@ -8,34 +9,76 @@ namespace j2k {
 namespace {
 
 std::pair<double, double> range_of(u32 type) {
-  if (is_float(type)) return {-INFINITY, INFINITY};
-  double count = std::ldexp(1., 8 * i32(size_of(type)));
+  double count = std::ldexp(1., i32(bit_count(type)));
   return is_signed_integer(type) ? std::pair(-count / 2, count / 2 - 1)
                                  : std::pair(0., count - 1);
 }
 
-Format choose_format(
-    std::span<const ImagePlan> images, const Options& options) {
-  IntegerType stored;
-  for (const ImagePlan& image : images) stored.add(image.type);
-  Type type = options.type.value_or(options.scaled ? F32 : stored.type());
-  double fill = options.fill;
-  if (is_float(type))
-    return {type, true, float(fill), encode(float(fill), type)};
-  auto [low, high] = range_of(type);
-  if (!(fill >= low && fill <= high && fill == std::floor(fill))) {
-    // With no image to give a type, their errors are the better message.
-    if (!options.type && std::ranges::all_of(images, [](auto& image) {
-          return image.error.has_value();
-        })) {
-      return {F32, true, float(fill), bits_of(float(fill))};
-    }
-    throw std::invalid_argument(text(
-        "[decode] Expected fill to be a whole number from ", i64(low), " to ",
-        i64(high), ", got ", fill, ". Give a dtype that holds it."));
+// A float type holds a number that it can round without overflowing.
+bool holds(Type type, double value) {
+  if (!is_float(type)) {
+    auto [low, high] = range_of(type);
+    return value >= low && value <= high && value == std::floor(value);
   }
-  bool scaled = options.scaled || options.clipped || options.size;
-  return {type, scaled, float(fill), u32(i64(fill))};
+  double size = std::abs(value);
+  return !std::isfinite(size) ||
+         (size <= FLT_MAX &&
+          encode(float(size), type) != encode(INFINITY, type));
+}
+
+// The type that the back ends write for a result of `type`, if any can also
+// hold the fill.
+std::optional<Type> written_type(
+    Type type, const IntegerType& stored, const Options& options) {
+  double fill = options.fill;
+  if (!holds(type == F64 ? F32 : type, fill)) return {};
+  if (type < U64) return type;
+  bool computed = options.scaled || options.clipped;
+  Type integer = stored.is_signed() || fill < 0 ? I32 : U32;
+  if (!computed && !(type == F64 && options.size) && stored.fits(integer) &&
+      holds(integer, fill)) {
+    return integer;
+  }
+  if (type == F64) return F32;
+  if ((computed || options.size) && float(fill) == fill) return F32;
+  return {};
+}
+
+[[noreturn]] void refuse_fill(Type type, double fill) {
+  std::string expected = "within the range of the dtype and of float32";
+  if (!is_float(type)) {
+    auto [low, high] = range_of(type == U64 ? U32 : type == I64 ? I32 : type);
+    expected = text("a whole number from ", i64(low), " to ", i64(high));
+  }
+  throw std::invalid_argument(text(
+      "[decode] Expected fill to be ", expected, ", got ", fill,
+      type < U64 ? ". Give a dtype that holds it."
+                 : ". A fill must be within 32 bits."));
+}
+
+// The one place that settles the type of a batch.
+void choose_type(
+    PlannedBatch& plan, std::span<const ImagePlan> images,
+    const Options& options) {
+  IntegerType stored;
+  bool inferred = !options.type && !options.scaled, any_good = false;
+  for (const ImagePlan& image : images) {
+    stored.add(image.type);
+    any_good |= !image.error;
+    if (inferred) plan.stored_types.push_back(image.type);
+  }
+  plan.type = inferred ? stored.type() : options.type.value_or(F32);
+  // With no image to give a type, their errors are the better message.
+  if (inferred && !any_good && !holds(plan.type, options.fill)) plan.type = F32;
+  std::optional<Type> type = written_type(plan.type, stored, options);
+  if (!type) refuse_fill(plan.type, options.fill);
+  float fill = float(options.fill);
+  if (is_float(*type)) {
+    plan.format = {*type, true, fill, encode(fill, *type)};
+  } else {
+    bool scaled = options.scaled || options.clipped || options.size;
+    plan.format = {*type, scaled, fill, u32(i64(options.fill))};
+  }
 }
 
 // Narrows each clip to the output's range.
@@ -98,42 +141,78 @@ std::vector<Group> make_groups(
   return groups;
 }
 
-std::vector<Piece> filled(const Group& group, u64 piece_samples) {
-  i64 pitch = i64(group.width) * group.channels;
-  u64 step = max<u64>(piece_samples / u64(max<i64>(pitch, 1)), 1);
+// The pieces of a failed image.
+std::vector<Piece> filled(const Group& group, const Options& options) {
+  i64 row = i64(group.width) * group.channels;
+  u32 planes = options.planar ? group.channels : 1;
+  i64 pitch = row / planes;
+  u64 step = max<u64>(options.piece_samples / u64(max<i64>(row, 1)), 1);
   std::vector<Piece> pieces;
   u32 top = 0;
   do {
     Piece& piece = pieces.emplace_back();
+    piece.top = top;
     piece.rows = u32(min<u64>(step, group.height - top));
-    piece.elements[size_t(Buffer::Output)] = pitch * piece.rows;
-    if (pitch && piece.rows) {
-      piece.fills.push_back({Buffer::Output, 0, pitch, pitch, piece.rows});
+    piece.elements[size_t(Buffer::Output)] = row * piece.rows;
+    for (i64 c = 0; c < planes && row && piece.rows; ++c) {
+      i64 offset = (c * group.height + top) * pitch;
+      piece.fills.push_back({Buffer::Output, offset, pitch, pitch, piece.rows});
     }
     top += piece.rows;
   } while (top < group.height);
   return pieces;
 }
 
+Workload workload_of(std::span<const Piece> pieces) {
+  Workload sum;
+  for (const Piece& piece : pieces) {
+    sum.samples += u64(std::ranges::max(piece.elements));
+    for (const Block& block : piece.blocks) {
+      (block.style & HT ? sum.ht_bytes : sum.classic_bytes) += block.bytes;
+    }
+  }
+  return sum;
+}
+
 } // namespace
 
-Plan make_plan(
+bool PlannedBatch::unchanged_without(std::span<const u32> failed) const {
+  IntegerType stored;
+  bool any_good = false;
+  for (u32 i = 0; i < errors.size(); ++i) {
+    if (errors[i] || std::ranges::binary_search(failed, i)) continue;
+    any_good = true;
+    if (!stored_types.empty()) stored.add(stored_types[i]);
+  }
+  return groups.size() == 1 && any_good &&
+         (stored_types.empty() || stored.type() == type);
+}
+
+PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
     const Options& options, ThreadPool& pool) {
   std::vector<ImagePlan> planned(count);
+  std::vector<Workload> workloads(count);
   pool.run(count, [&](size_t i) {
     planned[i] = plan_image(*image(i), options.request(i), options);
+    workloads[i] = workload_of(planned[i].pieces);
   });
 
-  Plan plan;
-  plan.format = choose_format(planned, options);
+  PlannedBatch plan;
+  for (auto [samples, classic_bytes, ht_bytes] : workloads) {
+    plan.workload.samples += samples;
+    plan.workload.classic_bytes += classic_bytes;
+    plan.workload.ht_bytes += ht_bytes;
+  }
+  plan.planar = options.planar;
+  choose_type(plan, planned, options);
   plan.groups = make_groups(planned, options);
   plan.pieces.reserve(count);
   for (u32 g = 0; g < plan.groups.size(); ++g) {
     const Group& group = plan.groups[g];
     for (u32 slot = 0; slot < group.images.size(); ++slot) {
       ImagePlan& image = planned[group.images[slot]];
-      if (image.error) image.pieces = filled(group, options.piece_samples);
+      if (image.error) image.pieces = filled(group, options);
       for (Piece& piece : image.pieces) {
         piece.image = group.images[slot], piece.group = g, piece.slot = slot;
         if (plan.format.scaled && !is_float(plan.format.type)) {

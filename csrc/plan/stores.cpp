@@ -21,7 +21,8 @@ void resolve_chunks(Piece& piece, size_t first, Reader& reader) {
     for (j = i; j < sorted.size() && offset(sorted[j]) <= end + kGap; ++j) {
       end = max(end, offset(sorted[j]) + sorted[j]->size);
     }
-    u8* bytes = piece.bytes_read.emplace_back(new u8[end - start]).get();
+    u8* bytes = new u8[end - start];
+    piece.bytes_read.emplace_back(bytes);
     reader.read({start, end - start}, bytes);
     for (size_t k = i; k < j; ++k) {
       sorted[k]->data = bytes + (offset(sorted[k]) - start);

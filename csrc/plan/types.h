@@ -7,10 +7,13 @@
 namespace j2k {
 
 inline bool is_float(u32 type) {
-  return type == F16 || type == BF16 || type == F32;
+  return type == F16 || type == BF16 || type == F32 || type == F64;
 }
 inline bool is_signed_integer(u32 type) {
-  return type == I8 || type == I16 || type == I32;
+  return type == I8 || type == I16 || type == I32 || type == I64;
+}
+inline u32 bit_count(u32 type) {
+  return type >= U64 ? 64 : 8 * size_of(type);
 }
 
 // The narrowest integer type for all that is added.
@@ -27,6 +30,7 @@ class IntegerType {
         other.bytes_);
   }
 
+  bool is_signed() const { return signed_; }
   Type type() const {
     u32 bits = max(magnitude_bits_ + signed_, 8 * bytes_);
     return Type((bits <= 8 ? U8 : bits <= 16 ? U16 : U32) + signed_);
@@ -34,8 +38,7 @@ class IntegerType {
   bool fits(Type type) const {
     if (is_float(type)) return true;
     bool has_sign = is_signed_integer(type);
-    return has_sign >= signed_ &&
-           magnitude_bits_ + has_sign <= 8 * size_of(type);
+    return has_sign >= signed_ && magnitude_bits_ + has_sign <= bit_count(type);
   }
 
  private:

@@ -33,10 +33,16 @@ FN Taps taps_of(Axis axis, u32 i) {
       min(first, axis.inputs - 1), min(end, axis.inputs), centre, 1.f / radius};
 }
 
-// An output is the sum of its inputs by these weights, over the weights' sum.
 FN float weight(Taps taps, u32 input) {
   float distance = float(input) - taps.centre;
   return max(1.f - mul(max(distance, -distance), taps.slope), 0.f);
+}
+
+// An output is the sum of its inputs, each times its weight over this total.
+FN float total_weight(Taps taps) {
+  float total = 0.f;
+  for (u32 i = taps.first; i < taps.end; ++i) total += weight(taps, i);
+  return total;
 }
 
 // `sum` is the filtered canvas, with 0 for ABSENT, and `absent` the filtered

@@ -59,6 +59,7 @@ FN i32 stored(i32 x, Range r) {
   return ((min(max(x, -r.mid), r.mid - 1) + r.mid) ^ r.toggle) - r.bias;
 }
 
+// None of these is -0, which a clamp treats differently on each back end.
 struct Affine {
   float scale, offset, low, high;
 };
@@ -67,7 +68,8 @@ FN float apply(float x, Affine a) {
   return clamp(mul(x, a.scale) + a.offset, a.low, a.high);
 }
 
-enum Type : u32 { U8, I8, U16, I16, F16, BF16, U32, I32, F32 };
+// No back end writes the last three: they are cast afterwards from 32 bits.
+enum Type : u32 { U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64, F64 };
 
 FN u32 size_of(u32 type) {
   return type < U16 ? 1 : type < U32 ? 2 : 4;

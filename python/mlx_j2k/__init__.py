@@ -14,11 +14,11 @@ from ._errors import (
     TruncatedError,
     UnsupportedError,
 )
-from ._image import Image, open
+from ._image import Image, Source, open
 from ._kernel_options import KernelOptions
 from ._loader.loader import Loader
 from ._prepared import Prepared
-from ._result import Pending, Result
+from ._result import Group, Pending, Result
 
 __version__ = "0.1.0"
 
@@ -28,6 +28,7 @@ __all__ = [
     "DecodeError",
     "Decoder",
     "DeviceInfo",
+    "Group",
     "Image",
     "KernelOptions",
     "LimitError",
@@ -36,6 +37,7 @@ __all__ = [
     "Prepared",
     "ReadError",
     "Result",
+    "Source",
     "TruncatedError",
     "UnsupportedError",
     "decode",

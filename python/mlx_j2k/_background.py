@@ -13,9 +13,10 @@ from queue import SimpleQueue
 from . import _core
 from ._fork import is_forked
 
-# It gives the images that have a corrupt block, or None if the flag stopped it.
-Work = Callable[[_core.Flag], list[int] | None]
-_Job = tuple[Work, _core.Flag, Future[list[int] | None]]
+# The images that have a corrupt block and the time taken, or None if it was stopped.
+Outcome = tuple[list[int], float] | None
+Work = Callable[[_core.Flag], Outcome]
+_Job = tuple[Work, _core.Flag, Future[Outcome]]
 
 
 class Background:
@@ -26,10 +27,10 @@ class Background:
         self._lock = threading.Lock()
         self._closed = False
 
-    def start(self, work: Work) -> Callable[[], list[int] | None]:
+    def start(self, work: Work) -> Callable[[], Outcome]:
         """Returns what waits for the work's result."""
         stop = _core.Flag()
-        future: Future[list[int] | None] = Future()
+        future: Future[Outcome] = Future()
         with self._lock:
             if self._closed:
                 return lambda: None
@@ -38,7 +39,7 @@ class Background:
             self._stops.add(stop)
             self._jobs.put((work, stop, future))
 
-        def wait() -> list[int] | None:
+        def wait() -> Outcome:
             try:
                 return future.result()
             finally:

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, TypeVar
+from enum import Enum, IntEnum
+from typing import Any, TypedDict, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,37 @@ _Integers = NDArray[np.int64]
 _Floats = NDArray[np.float32]
 _Stamp = Sequence[int] | None
 
+# Only some members are listed here: csrc/bindings/enums.cpp has them all.
+class Type(Enum):
+    uint8 = ...
+
+class Color(Enum):
+    auto = ...
+
+class Fault(Enum):
+    CorruptError = ...
+
+class Kernel(IntEnum):
+    classic = ...
+    ht = ...
+    coefficients = ...
+    wavelet = ...
+    resize = ...
+
+class ClassicKind(IntEnum):
+    USUAL_CLASSIC = ...
+
+class BlockKind(IntEnum):
+    MAGSGN_WIDE = ...
+    MAGSGN_SLIM = ...
+    ASSEMBLE = ...
+    CLEAR = ...
+
+class LevelKind(IntEnum):
+    FILL = ...
+
 class Failure(Exception):
-    args: tuple[int, str]
+    args: tuple[Fault, str]
 
 class ThreadPool:
     def __init__(self, threads: int, main_thread: int, /) -> None: ...
@@ -19,12 +49,12 @@ class Flag:
     def set(self) -> None: ...
 
 class Hints:
-    def __init__(self, color: int, signed: bool | None, bytes: int) -> None: ...
+    def __init__(self, color: Color, signed: bool | None, bytes: int) -> None: ...
 
 class _Description(TypedDict):
     shape: tuple[int, int, int]
     tile_shape: tuple[int, int]
-    type: int
+    type: Type
     precision: int
     levels: int
     layers: int
@@ -57,7 +87,7 @@ class Image:
     @property
     def is_mosaic(self) -> bool: ...
     def describe(self) -> _Description: ...
-    def components(self, reduce: int, /) -> list[list[int]]: ...
+    def components(self, reduce: int, /) -> list[tuple[int, int, Type, int, int]]: ...
 
 class Batch:
     sources: list[Any]
@@ -81,21 +111,26 @@ class Options:
         clip: _Floats | None = None,
         channels: Sequence[int] = (),
         size: Sequence[int] | None = None,
-        type: int | None = None,
+        dtype: Type | None = None,
         fill: float = 0,
-        planar: bool = False,
+        layout: bool = False,
         components: bool = False,
     ) -> None: ...
 
 class Plan:
-    type: int
+    type: Type
+    written_type: Type
+    planar: bool
+    discarded: bool
+    workload: tuple[int, int, int]  # samples, classic bytes and HT bytes
     parses: int
     bytes_read: int
     def discard(self, pool: ThreadPool, /) -> None:
         """Frees the tables of a plan that no one can run again."""
-    def errors(self) -> dict[int, tuple[int, str]]: ...
-    def warnings(self) -> dict[int, tuple[int, str]]: ...
-    def shapes(self) -> list[tuple[int, int, int, int]]: ...
+    def errors(self) -> dict[int, tuple[Fault, str]]: ...
+    def warnings(self) -> dict[int, tuple[Fault, str]]: ...
+    def unchanged_without(self, failed: list[int], /) -> bool: ...
+    def shapes(self) -> list[tuple[int, ...]]: ...
     def indices(self, group: int, /) -> list[int]: ...
 
 class MemoryCache:
@@ -103,18 +138,18 @@ class MemoryCache:
 
 class Part:
     quads: int
+    narrow: bool
+    device_bytes: int
     done_offset: int
     status_offset: int
     status_bytes: int
     def runs(self) -> list[list[int]]: ...
-    def stage(
-        self,
-        buffer: Any,
-        pool: ThreadPool,
-        overlap: bool,
-        launch: Callable[[list[tuple[int, int, int, int, int]], int], _T],
-        /,
-    ) -> _T: ...
+    def steps(self) -> list[tuple[Kernel, int, int, int, int]]:
+        """Each one's kernel, kinds, header, threads and words of output."""
+    @overload
+    def fill(self, buffer: Any, pool: ThreadPool) -> None: ...
+    @overload
+    def fill(self, buffer: Any, pool: ThreadPool, launch: Callable[[], _T]) -> _T: ...
     def await_signal(self, buffer: Any, /) -> None: ...
     def corrupt_images(self, status: Any, /) -> list[int]: ...
 
@@ -137,6 +172,7 @@ def split(
     pool: ThreadPool,
     part_bytes: int,
     part_coded_bytes: int,
+    part_classic_bytes: int,
     schedulers: int,
     columns: int,
     narrow: bool,

@@ -1,4 +1,4 @@
-"""Runs a plan on the cores, straight into the memory of new arrays."""
+"""The back end that runs a plan on the cores, straight into new arrays."""
 
 import os
 import time
@@ -6,16 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import mlx.core as mx
-
-from . import _core
+from . import _core, _devices
+from ._backend import Decoded, Finish, Job, Start, too_large
 from ._empty import empty
-from ._fork import refuse_fork
-from ._prepared import gather
 from ._resources import Resources
-from ._types import DTYPES, Finish, Shape
 
-_PLAIN = _core.Options()
 _NEVER = _core.Flag()
 
 
@@ -33,59 +28,49 @@ def simd_level() -> str:
 class Cpu:
     """A session's cores, at one SIMD level."""
 
+    name = "cpu"
+
     def __init__(self, resources: Resources, level: str) -> None:
         self.resources = resources
         self.level = level
 
-    def start(self, plan: _core.Plan, shapes: list[Shape], background: bool) -> Finish:
-        began = time.perf_counter()
-        arrays = [empty(shape, DTYPES[plan.type]) for shape in shapes]
+    def stage(self, job: Job) -> Start:
+        if job.nbytes > _devices.host_memory():
+            raise too_large(job)
+        return partial(self._start, job)
+
+    def _start(self, job: Job) -> Finish:
+        began, dtype = time.perf_counter(), job.dtype
+        try:
+            arrays = [empty(shape, dtype) for shape in job.shapes]
+        except MemoryError:
+            raise too_large(job) from None
         self.resources.lap("allocate", began)
-        wait = self.start_into(plan, arrays, background)
-        return lambda: (arrays, wait())
+        wait = self.start_into(job, arrays)
+        return lambda: Decoded("cpu", arrays, *wait())
 
     def start_into(
-        self, plan: _core.Plan, buffers: list[Any], background: bool
-    ) -> Callable[[], list[int]]:
-        """Returns what waits, and gives the images that have a corrupt block."""
-        work = partial(self._decode, plan, buffers)
-        started = self.resources.background.start(work) if background else None
+        self, job: Job, buffers: list[Any]
+    ) -> Callable[[], tuple[list[int], float]]:
+        """Returns what waits, and gives the corrupt images and the time taken."""
+        work = partial(self._decode, job.plan, buffers)
+        started = self.resources.background.start(work) if job.background else None
 
-        def wait() -> list[int]:
-            corrupt = started() if started else None
-            if corrupt is None:
-                corrupt = work(_NEVER)
-            return corrupt or []
+        def wait() -> tuple[list[int], float]:
+            # Work that has been stopped is done again, by the caller.
+            done = (started and started()) or work(_NEVER)
+            assert done
+            return done
 
         return wait
 
-    def shortcut(self, batch: object, max_samples: int) -> mx.array | None:
-        """Decodes one small, sound image from `bytes`. Anything else gives None.
-
-        The session's usual steps take longer than such an image does.
-        """
-        files = batch if type(batch) is list else [batch]
-        if len(files) != 1 or type(files[0]) is not bytes or len(files[0]) > 1 << 15:
-            return None
-        refuse_fork()
-        pool, limit = self.resources.pool, min(max_samples, 1 << 18)
-        plan = _core.plan(gather(files), _PLAIN, pool, True, limit, limit, False, {})
-        shapes = plan.shapes()
-        if not shapes:
-            return None
-        array = empty(shapes[0][files is not batch :], DTYPES[plan.type])
-        if self._decode(plan, [array], _NEVER):
-            return None
-        self.resources.count(cpu=1, parses=plan.parses)
-        return array
-
     def _decode(
         self, plan: _core.Plan, buffers: list[Any], stop: _core.Flag
-    ) -> list[int] | None:
+    ) -> tuple[list[int], float] | None:
         resources, began = self.resources, time.perf_counter()
         corrupt = _core.decode_cpu(
             plan, buffers, resources.pool, self.level, resources.coefficients, stop
         )
         resources.trim_coefficients(resources.cache_limit)
-        resources.lap("decode", began)
-        return corrupt
+        seconds = resources.lap("decode", began) - began
+        return None if corrupt is None else (corrupt, seconds)

@@ -1,30 +1,39 @@
-"""The decoder session."""
+"""The decoder session.
+
+A call checks its options, plans its batch, chooses a back end, starts it, and
+finishes. The private methods follow in that order.
+"""
 
 import math
 import os
 import time
 import warnings
-from typing import Any, Self
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self, Unpack
 
 import mlx.core as mx
 
 from . import _core, _devices, _image, _options, _transfer
+from ._auto import Auto, GpuFailed
+from ._backend import Backend, Finish, Job, Start
 from ._cpu import Cpu, simd_level
 from ._devices import Stream, StreamLike
-from ._errors import BackendUnavailableError, LimitError, first_of
-from ._fork import is_forked, refuse_fork
-from ._gpu import launches, self_check, upload
+from ._errors import BackendUnavailableError, CorruptError, first_of
+from ._fork import is_forked, note_session, refuse_fork
+from ._gpu.backend import Gpu
+from ._gpu.launches import BUDGETS
+from ._gpu.upload import Uploading
 from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
-from ._prepared import Batch, Prepared, Settings, gather
+from ._options import Options, takes_options
+from ._prepared import CORRUPT_BLOCK, Batch, Prepared, Request, Settings, gather
 from ._resources import Resources
-from ._result import Pending, Result, image_of, ragged
-from ._types import DTYPES, Finish
+from ._result import Pending, Result, Staged, ragged
+from ._types import DTYPES
 
 _BACKENDS = ("cpu", "metal", "cuda")
 _COUNTS = "parses launches kernel_hits kernel_misses staged_bytes bytes_read".split()
-_CORRUPT_BLOCK = "an HT code-block is corrupt"
-_NO_OPTIONS = _options.build({})
 _NO_LIMIT = 2**62
 
 
@@ -54,8 +63,8 @@ class Decoder:
     """A session that keeps its threads, kernels and buffers. Threads may share it.
 
     Args:
-        backend: `"auto"` follows the stream's device; `"cpu"`, `"metal"` and
-            `"cuda"` insist.
+        backend: `"auto"` takes the cores or the stream's GPU, whichever is faster
+            for each batch. `"cpu"`, `"metal"` and `"cuda"` insist.
         stream: An MLX stream or device; by default, the default device.
         threads: Host threads; by default, one for each core.
         strict: If false, damaged images decode as far as they go, with a warning.
@@ -83,6 +92,7 @@ class Decoder:
         _one_of("transfer", transfer, ("auto", "staged"))
         if not isinstance(strict, bool):
             raise TypeError(f"[Decoder] Expected strict to be a bool, got {strict!r}.")
+        note_session()
         self._requested = backend
         self._threads = threads
         if threads is not None:
@@ -103,10 +113,11 @@ class Decoder:
         self._resources = Resources(self._threads or _cores(), self._cache_limit)
         self._cpu = Cpu(self._resources, simd_level())
         self._closed = False
-        if insists_on_gpu:
-            self._route(self._stream)
-        on_host = self.device.type == mx.cpu and self._expected(self._stream) == "cpu"
-        self._direct = on_host and transfer == "auto"
+        self._backends: dict[int, Backend] = {}  # by the index of a GPU
+        self._backend = self._choose(self._stream)
+        if isinstance(self._backend, Gpu):
+            refuse_fork()
+            self._backend.check()
 
     @property
     def device(self) -> mx.Device:
@@ -115,26 +126,23 @@ class Decoder:
 
     @property
     def backend(self) -> str:
-        """`"cpu"`, `"metal"` or `"cuda"`: where the session decodes."""
-        return self._route(self._stream)[0]
+        """`"metal"` or `"cuda"` if the session may use that GPU, or else `"cpu"`."""
+        if isinstance(self._backend, Auto):
+            refuse_fork()
+            self._backend.check()
+        return self._backend.name
 
-    def decode(self, batch: Batch, **options: Any) -> mx.array:
+    @takes_options
+    def decode(self, batch: Batch, **options: Unpack[Options]) -> mx.array:
         """Decodes a batch to one array: `(N, H, W, C)`, or `(H, W, C)` for a source.
 
         Raises:
             DecodeError: Of the first failed image's kind.
             ValueError: If the images' shapes differ.
         """
-        if self._direct and not options and not self._closed:
-            array = self._cpu.shortcut(batch, self._max_samples)
-            if array is not None:
-                return array
+        lone = not isinstance(batch, list) and is_source(batch)
         prepared = self._prepare(batch, options)
-        shapes = prepared._shapes()
-        if len(shapes) > 1 and not prepared._errors:
-            raise ragged(shapes, prepared._plan.indices)
-        prepared._lone = not isinstance(batch, list) and is_source(batch)
-        return self._array(prepared)
+        return self._array(prepared, lone, disposable=not isinstance(batch, Prepared))
 
     def decode_components(
         self,
@@ -154,7 +162,7 @@ class Decoder:
         if mosaic:
             options |= {"color": "raw", "layout": "NCHW"}
         prepared = self._prepare([source], options, components=not mosaic)
-        whole, start = self._array(prepared)[0], 0
+        whole, start = self._array(prepared, lone=True), 0
         planes: list[mx.array] = []
         for height, width, kind, dy, dx in prepared._batch.image(0).components(
             int(reduce or 0)
@@ -172,17 +180,28 @@ class Decoder:
         """Reads a source's headers. The `Image` works with any `Decoder`."""
         return _image.open(source)
 
-    def prepare(self, batch: Batch, **options: Any) -> Prepared:
+    @takes_options
+    def prepare(self, batch: Batch, **options: Unpack[Options]) -> Prepared:
         """Reads, parses and plans a batch, in any thread, to be decoded later."""
         return self._prepare(batch, options, keep=True)
 
-    def submit(self, batch: Batch, **options: Any) -> Pending:
+    @takes_options
+    def submit(self, batch: Batch, **options: Unpack[Options]) -> Pending:
         """Starts decoding a batch, which may be ragged or have bad images."""
-        return self._start(self._prepare(batch, options), background=True)
+        if isinstance(batch, Staged):  # by a Loader
+            return batch.start()
+        prepared = self._prepare(batch, options)
+        job = self._job(prepared, True, disposable=not isinstance(batch, Prepared))
+        return self._start(prepared, job, self._choose(job.stream).stage(job))
 
-    def warmup(self, batch: Batch, **options: Any) -> None:
-        """Makes the kernels, threads and buffers that a batch like this needs."""
-        self.submit(batch, **options).wait()
+    @takes_options
+    def warmup(self, batch: Batch, **options: Unpack[Options]) -> None:
+        """Makes the kernels, threads, buffers and timings that such a batch needs."""
+        prepared = self._prepare(batch, options)
+        job = self._job(prepared, background=False)
+        if isinstance(backend := self._choose(job.stream), Auto):
+            backend.warm_up(job)
+        self.submit(prepared).wait()
 
     def stats(self) -> dict[str, Any]:
         """Counts since the session began, and the bytes that it caches now."""
@@ -238,168 +257,155 @@ class Decoder:
     def __repr__(self) -> str:
         closed = ", closed" if self._closed else ""
         return (
-            f"Decoder(backend={self._expected(self._stream)!r}, device={self.device}, "
+            f"Decoder(backend={self._backend.name!r}, device={self.device}, "
             f"threads={self._threads or _cores()}, simd={self._cpu.level!r}, "
             f"strict={self._strict}, transfer={self._transfer!r}{closed})"
         )
 
-    def _expected(self, stream: Stream) -> str:
-        """The back end for a stream, as far as is known without running MLX."""
-        if self._requested != "auto":
-            return self._requested
-        backend = _devices.gpu_backend()
-        on_gpu = (
-            backend and _devices.device_of(stream).type == _devices.gpu_device().type
+    def _array(
+        self, prepared: Prepared, lone: bool, disposable: bool = False
+    ) -> mx.array:
+        """Decodes at once, and raises unless all is one array."""
+        job = self._job(prepared, False, disposable, lone)
+        if len(job.shapes) > 1 and not prepared._errors:
+            raise ragged(job.shapes, prepared._plan.indices)
+        result = self._start(prepared, job, self._choose(job.stream).stage(job)).wait()
+        if result.errors:
+            raise first_of(result.errors)
+        for message in result.warnings.values():
+            warnings.warn(message, stacklevel=3)
+        return result.array
+
+    def _stage(
+        self,
+        batch: Batch,
+        options: Mapping[str, Any],
+        step_seconds: float | None = None,
+    ) -> Staged:
+        """For a Loader's workers: all that `submit` does but the launches."""
+        prepared = self._prepare(batch, options)
+        job = self._job(prepared, True, disposable=not isinstance(batch, Prepared))
+        job = job._replace(
+            step_seconds=math.inf if step_seconds is None else step_seconds
         )
-        return backend if backend and on_gpu and self_check.may_work(backend) else "cpu"
-
-    def _route(self, stream: Stream) -> tuple[str, Stream]:
-        """The back end for a stream, and the stream to run it on."""
-        backend = self._expected(stream)
-        if backend == "cpu":
-            return backend, stream
-        refuse_fork()
-        if _devices.device_of(stream).type != _devices.gpu_device().type:
-            stream = _devices.gpu_device()
-        stream = _devices.usable(stream)
-        if not self_check.works(backend, stream, insist=self._requested != "auto"):
-            backend = "cpu"
-        return backend, stream
-
-    def _stream_of(self, checked: dict[str, Any]) -> Stream:
-        stream = checked.get("stream")
-        return self._stream if stream is None else _devices.check_stream(stream)
-
-    def _settings(self, backend: str) -> Settings:
-        pieces = (
-            _NO_LIMIT if backend == "cpu" else launches.BUDGETS[backend].piece_samples
-        )
-        return Settings(self._strict, self._max_samples, pieces)
+        start = self._choose(job.stream).stage(job)
+        return Staged(prepared, partial(self._start, prepared, job, start))
 
     def _prepare(
         self,
         batch: Batch,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
         keep: bool = False,
         components: bool = False,
     ) -> Prepared:
+        """Checks the options, and plans the batch unless it has a plan that fits."""
         refuse_fork()
         if self._closed:
             raise RuntimeError("[Decoder] The decoder is closed.")
-        began = time.perf_counter()
-        if isinstance(batch, Prepared):
-            native, checked, keep = batch._batch, batch._checked, True
-        else:
-            native, checked = gather(batch), {}
-        checked = checked | _options.check(options, len(native.sources))
-        if checked.get("kernel") is not None:
-            check_kernel(checked["kernel"])
-        settings = self._settings(self._expected(self._stream_of(checked)))
-        if (
-            isinstance(batch, Prepared)
-            and batch._settings == settings
-            and options.keys() <= {"stream", "kernel"}
-        ):
-            return Prepared(native, checked, batch._options, settings, batch._plan)
-        built = _options.build(checked, components) if checked else _NO_OPTIONS
-        prepared = self._plan(native, checked, built, settings, keep)
-        self._resources.lap("plan", began)
-        return prepared
+        # Large images are cut up if a GPU might get them. The cores do not mind.
+        gpu = self._requested != "cpu" and _devices.gpu_backend()
+        piece_samples = BUDGETS[gpu].piece_samples if gpu else _NO_LIMIT
+        settings = Settings(self._strict, self._max_samples, piece_samples)
+        if not isinstance(batch, Prepared):
+            native = gather(batch)
+            checked = _options.check(options, len(native.sources))
+            return self._plan(Request(native, checked, settings, components), keep)
+        old = batch._request
+        checked = old.options | _options.check(options, len(batch))
+        request = Request(old.batch, checked, settings)
+        same = old.settings == settings and options.keys() <= _options.RUN_OPTIONS
+        if same and not batch._plan.discarded:
+            return Prepared(request, batch._plan)
+        return self._plan(request, keep=True)
 
-    def _plan(
-        self,
-        batch: _core.Batch,
-        checked: dict[str, Any],
-        options: _options.Options,
-        settings: Settings,
-        keep: bool = False,
-        corrupt: list[int] | None = None,
-    ) -> Prepared:
-        resources = self._resources
-        keep = keep or batch.has_images
-        causes = dict.fromkeys(corrupt or (), _CORRUPT_BLOCK)
+    def _plan(self, request: Request, keep: bool) -> Prepared:
+        """`keep` says whether to keep the parses even if the user has no `Image`."""
+        resources, began = self._resources, time.perf_counter()
+        batch, keep = request.batch, keep or request.batch.has_images
+        options = _options.build(request.options, request.components)
+        causes = dict.fromkeys(request.corrupt, CORRUPT_BLOCK)
         plan = _core.plan(
-            batch, options.native, resources.pool, *settings, keep, causes
+            batch, options, resources.pool, *request.settings, keep, causes
         )
         resources.count(parses=plan.parses, bytes_read=plan.bytes_read)
         if keep:
             resources.keep_parses(batch)
-        return Prepared(batch, checked, options, settings, plan)
+        resources.lap("plan", began)
+        return Prepared(request, plan)
 
-    def _replan(
-        self, old: Prepared, settings: Settings, corrupt: list[int] | None = None
-    ) -> Prepared:
-        return self._plan(
-            old._batch, old._checked, old._options, settings, True, corrupt
-        )
+    def _job(
+        self,
+        prepared: Prepared,
+        background: bool,
+        disposable: bool = False,
+        lone: bool = False,
+    ) -> Job:
+        plan, options = prepared._plan, prepared._request.options
+        shapes = [shape[1:] if lone else shape for shape in plan.shapes()]
+        stream = options.get("stream") or self._stream
+        kernel = options.get("kernel") or self._kernel
+        return Job(plan, shapes, stream, kernel, background, disposable)
 
-    def _array(self, prepared: Prepared) -> mx.array:
-        result = self._start(prepared, background=False).wait()
-        if result.errors:
-            raise first_of(result.errors)
-        array = result.array
-        if prepared._lone and array.ndim == 4:
-            array = image_of(array, 0)
-            mx.eval(array)
-        for message in result.warnings.values():
-            warnings.warn(message, stacklevel=3)
-        return array
+    def _choose(self, stream: Stream) -> Backend:
+        """The back end that decodes for a stream."""
+        if stream is self._stream and hasattr(self, "_backend"):
+            return self._backend
+        name, device = _devices.gpu_backend(), _devices.device_of(stream)
+        insists_on_gpu = self._requested == name
+        if name is None or device.type != _devices.gpu_device().type:
+            if name is None or not insists_on_gpu:
+                return self._cpu
+            device = _devices.gpu_device()
+        index = _devices.index_of(device)
+        if index not in self._backends:
+            gpu = Gpu(self._resources, name, index)
+            # Apple's GPU shares the cores' memory.
+            cores = Uploading(self._cpu, gpu) if name == "cuda" else self._cpu
+            named: dict[str, Backend] = {"cpu": cores, name: gpu}
+            backend = named.get(self._requested) or Auto(gpu, cores, self._cpu)
+            self._backends[index] = backend
+        return self._backends[index]
 
-    def _start(self, prepared: Prepared, background: bool) -> Pending:
-        backend, stream = self._route(self._stream_of(prepared._checked))
-        if prepared._settings != self._settings(backend):
-            prepared = self._replan(prepared, self._settings(backend))
-        run = self._run(prepared, backend, stream, background)
+    def _start(self, prepared: Prepared, job: Job, start: Start) -> Pending:
+        try:
+            return Pending(partial(self._finish, prepared, job, start()))
+        except GpuFailed:
+            return Pending(partial(self._again, prepared._request, job))
 
-        def finish() -> Result:
-            final, (arrays, corrupt) = prepared, run()
-            failed: list[int] = []
-            while corrupt and self._strict:
-                # Again without them, since they may have shaped the output.
-                failed += corrupt
-                final = self._replan(final, final._settings, failed)
-                arrays, corrupt = self._run(final, backend, stream, False)()
-            self._resources.count(**{backend: len(final) - len(final._errors)})
-            return self._result(final, arrays, corrupt)
-
-        return Pending(finish)
-
-    def _run(
-        self, prepared: Prepared, backend: str, stream: Stream, background: bool
-    ) -> Finish:
-        plan, shapes = prepared._plan, prepared._shapes()
-        size = sum(map(math.prod, shapes)) * DTYPES[plan.type].size
-        memory = _devices.HOST_MEMORY
-        if backend != "cpu":
-            memory = _devices.memory_of(_devices.device_of(stream))
-        if size > memory:
-            raise LimitError(
-                f"[decode] The batch would take {size / 2**30:.1f} GiB, which is more "
-                "than the device has. Decode fewer images, or use region or reduce."
-            )
-        kernel = prepared._checked.get("kernel") or self._kernel
-        if backend == "cpu":
-            shapes = [shape[prepared._lone :] for shape in shapes]
-            if self._requested == "cpu" and upload.helps(stream, size):
-                return upload.start(self._cpu, plan, shapes, background, stream, kernel)
-            return self._cpu.start(plan, shapes, background)
-        gpu = launches.Gpu(self._resources, backend, _devices.usable(stream), kernel)
-        return gpu.start(plan, shapes, prepared._options.planar)
-
-    def _result(
-        self, prepared: Prepared, arrays: list[mx.array], corrupt: list[int]
-    ) -> Result:
-        cast = prepared._options.cast
+    def _finish(self, prepared: Prepared, job: Job, finish: Finish) -> Result:
+        request, plan = prepared._request, prepared._plan
+        try:
+            backend, arrays, corrupt, _ = finish()
+        except GpuFailed:
+            return self._again(request, job)
+        errors = dict(prepared._errors)
+        causes = {i: cause for i, (_, cause) in plan.warnings().items()}
+        if corrupt and not self._strict:
+            causes = dict.fromkeys(corrupt, CORRUPT_BLOCK) | causes
+        elif corrupt and plan.unchanged_without(corrupt):
+            fill = request.options.get("fill") or 0
+            arrays = [_transfer.with_fill(arrays[0], corrupt, fill)]
+            for i in corrupt:
+                errors[i] = CorruptError(prepared._message(i, CORRUPT_BLOCK))
+            errors = dict(sorted(errors.items()))
+        elif corrupt:  # they have shaped the output, which a failed image must not
+            failed = (*request.corrupt, *corrupt)
+            return self._again(request._replace(corrupt=failed), job)
         if self._transfer == "staged":
             arrays = [_transfer.staged(self._resources, array) for array in arrays]
-        if cast:
-            arrays = [_transfer.widened(array, cast) for array in arrays]
-        if cast or self._transfer == "staged":
-            mx.eval(arrays)
-        causes = dict.fromkeys(corrupt, _CORRUPT_BLOCK)
-        causes.update((i, cause) for i, (_, cause) in prepared._plan.warnings().items())
+        if plan.type is not plan.written_type:
+            arrays = [_transfer.widened(array, DTYPES[plan.type]) for array in arrays]
+        mx.eval(arrays)
+        self._resources.count(**{backend: len(prepared) - len(errors)})
         messages = {i: prepared._message(i, causes[i]) for i in sorted(causes)}
-        return Result(prepared, arrays, messages)
+        return Result(prepared, arrays, errors, messages)
+
+    def _again(self, request: Request, old: Job) -> Result:
+        """Plans and decodes a batch anew, since its first plan may be discarded."""
+        prepared = self._plan(request, keep=False)
+        lone = any(len(shape) == 3 for shape in old.shapes)
+        job = self._job(prepared, False, True, lone)
+        return self._start(prepared, job, self._choose(job.stream).stage(job)).wait()
 
 
 def _unpickle(on_gpu: bool, arguments: dict[str, Any]) -> Decoder:

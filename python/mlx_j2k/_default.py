@@ -1,7 +1,7 @@
 """The module's functions, which share one session."""
 
 import threading
-from typing import Any
+from typing import Unpack
 
 import mlx.core as mx
 
@@ -9,6 +9,7 @@ from ._decoder import Decoder
 from ._devices import StreamLike
 from ._fork import refuse_fork
 from ._image import Source
+from ._options import Options, takes_options
 from ._prepared import Batch, Prepared
 from ._result import Pending
 
@@ -26,13 +27,11 @@ def default_decoder() -> Decoder:
         return _sessions[key]
 
 
-def decode(batch: Batch, **options: Any) -> mx.array:
+@takes_options
+def decode(batch: Batch, **options: Unpack[Options]) -> mx.array:
     """Decodes a batch to one array: `(N, H, W, C)`, or `(H, W, C)` for a source.
 
-    A source is a path, a byte buffer, a binary file or an `Image`. The options
-    are `region`, `reduce`, `layers`, `color`, `signed`, `channels`, `size`,
-    `flip`, `scale`, `offset`, `clip`, `dtype`, `fill`, `layout`, `stream` and
-    `kernel`.
+    A source is a path, a byte buffer, a binary file or an `Image`.
 
     Raises:
         DecodeError: Of the first failed image's kind.
@@ -54,11 +53,13 @@ def decode_components(
     )
 
 
-def prepare(batch: Batch, **options: Any) -> Prepared:
+@takes_options
+def prepare(batch: Batch, **options: Unpack[Options]) -> Prepared:
     """Reads, parses and plans a batch, in any thread, to be decoded later."""
     return default_decoder().prepare(batch, **options)
 
 
-def submit(batch: Batch, **options: Any) -> Pending:
+@takes_options
+def submit(batch: Batch, **options: Unpack[Options]) -> Pending:
     """Starts decoding a batch, which may be ragged or have bad images."""
     return default_decoder().submit(batch, **options)

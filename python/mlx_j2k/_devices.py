@@ -81,12 +81,17 @@ def usable(stream: Stream) -> Stream:
     return known[key]
 
 
-HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+@cache
+def host_memory() -> int:
+    """The most bytes that an array made on the host could ever take."""
+    if mx.metal.is_available():  # where every array is a Metal buffer
+        return _gpu_memory(0)
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def memory_of(device: mx.Device) -> int:
     """The most bytes that arrays on this device could ever take."""
-    return _gpu_memory(index_of(device)) if device.type == mx.gpu else HOST_MEMORY
+    return _gpu_memory(index_of(device)) if device.type == mx.gpu else host_memory()
 
 
 @cache

@@ -1,13 +1,15 @@
 """Arrays whose memory is about to be written, and so need not be filled.
 
 `mx.empty` is `mx.zeros`, whose one thread can take longer than a decode on
-many. But `mx.load` only allocates, and leaves the filling to its file.
+many. But `mx.load` only allocates, and leaves the filling to its file. MLX does
+not promise that, so one that behaves otherwise gets `mx.zeros`.
 """
 
 import io
 import math
 import threading
 import weakref
+from functools import cache
 from typing import Any
 
 import mlx.core as mx
@@ -19,7 +21,7 @@ from ._types import DTYPES, Shape
 _LEAST = 4 << 20
 # Below this many, copying junk is quicker than waking MLX's thread to fill.
 _COPIED = 512 << 10
-_NUMPY = {t: np.dtype(str(t).rpartition(".")[2]) for t in DTYPES if t != mx.bfloat16}
+_NUMPY = {d: np.dtype(t.name) for t, d in DTYPES.items() if d != mx.bfloat16}
 
 
 class _HeaderOnly(io.BytesIO):
@@ -36,21 +38,40 @@ class _HeaderOnly(io.BytesIO):
         return super().readinto(buffer) or len(buffer)
 
 
-def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
-    """A new, evaluated array in host memory, with any contents."""
-    size = math.prod(shape) * dtype.size
-    if size < _COPIED and dtype in _NUMPY:
-        return mx.array(np.empty(shape, _NUMPY[dtype]))
-    if size < _LEAST:
-        array = mx.zeros(shape, dtype, stream=mx.cpu)
-        mx.eval(array)
-        return array
+def _loaded(shape: Shape, dtype: mx.Dtype) -> mx.array | None:
     file, dropped = _HeaderOnly(shape, dtype), threading.Event()
     weakref.finalize(file, dropped.set)
     loaded = mx.load(file, format="npy", stream=mx.cpu)
-    assert isinstance(loaded, mx.array)
+    mx.eval(loaded)
     # One of MLX's threads needs the GIL to let go of the file. That must be over
     # before the caller can wait for that thread with the GIL held, or exit.
     del file
-    dropped.wait(1)
-    return loaded
+    if not dropped.wait(1) or not isinstance(loaded, mx.array):
+        return None
+    return loaded if (loaded.shape, loaded.dtype) == (shape, dtype) else None
+
+
+@cache
+def _can_load(dtype: mx.Dtype) -> bool:
+    try:
+        return _loaded((1024,), dtype) is not None
+    except Exception:  # however a later MLX refuses such a file
+        return False
+
+
+def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
+    """A new, evaluated array in host memory, with any contents.
+
+    Raises:
+        MemoryError: If there is no room for it.
+    """
+    size = math.prod(shape) * dtype.size
+    if size < _COPIED and dtype in _NUMPY:
+        return mx.array(np.empty(shape, _NUMPY[dtype]))
+    # MLX crashes where an allocation fails, but NumPy says so. No page is touched.
+    np.empty(size, np.uint8)
+    array = _loaded(shape, dtype) if size >= _LEAST and _can_load(dtype) else None
+    if array is None:
+        array = mx.zeros(shape, dtype, stream=mx.cpu)
+        mx.eval(array)
+    return array

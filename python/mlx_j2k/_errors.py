@@ -1,5 +1,7 @@
 """The errors that users catch."""
 
+from . import _core
+
 
 class DecodeError(ValueError):
     """An image cannot be decoded.
@@ -36,8 +38,10 @@ class BackendUnavailableError(RuntimeError):
     """The back end that was asked for is absent, or does not work here."""
 
 
-# In the order of j2k::Fault.
-KINDS = (CorruptError, TruncatedError, UnsupportedError, LimitError, ReadError)
+def error_of(fault: _core.Fault, message: str) -> DecodeError:
+    """The extension names each fault for its class."""
+    error: DecodeError = globals()[fault.name](message)
+    return error
 
 
 def first_of(errors: dict[int, DecodeError]) -> DecodeError:

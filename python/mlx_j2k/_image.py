@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._errors import KINDS
+from ._errors import error_of
 from ._fork import is_forked, unlocked_cached_property
-from ._types import COLORS, DTYPES
+from ._types import DTYPES
 
 _Path = str | os.PathLike[str]
 
@@ -48,7 +48,7 @@ class Recipe(NamedTuple):
     def build(self) -> _core.Image:
         if self.failure:
             return _core.Image.unreadable(self.failure)
-        hints = _core.Hints(COLORS.index(self.color), self.signed, self.least_bytes)
+        hints = _core.Hints(_core.Color[self.color], self.signed, self.least_bytes)
         if self.grid is None or self.extents is None:
             return _core.Image(self.source, self.stamp, self.extents, hints)
         like = self.grid.like._native if self.grid.like else None
@@ -100,7 +100,7 @@ class Image:
         except _core.Failure as failure:
             fault, cause = failure.args
         name = self._recipe.name
-        raise KINDS[fault](f"[open] {repr(name) if name else 'The image'}: {cause}.")
+        raise error_of(fault, f"[open] {repr(name) if name else 'The image'}: {cause}.")
 
     @property
     def shape(self) -> tuple[int, int, int]:

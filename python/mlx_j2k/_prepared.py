@@ -4,18 +4,28 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn, overload
 
 from . import _core
-from ._errors import KINDS, DecodeError
+from ._errors import DecodeError, error_of
 from ._image import Image, Source, is_source, name_of
-from ._options import Options
-from ._types import Shape
+
+CORRUPT_BLOCK = "an HT code-block is corrupt"
 
 
 class Settings(NamedTuple):
-    """What a plan depends on besides its batch and options."""
+    """What a plan takes from its session."""
 
     strict: bool
     max_samples: int
     piece_samples: int
+
+
+class Request(NamedTuple):
+    """All that a plan is made from."""
+
+    batch: _core.Batch
+    options: dict[str, Any]  # as `_options.check` returns them
+    settings: Settings
+    components: bool = False  # for `decode_components`
+    corrupt: tuple[int, ...] = ()  # images that a back end has found to be
 
 
 class Prepared(Sequence[Image]):
@@ -24,35 +34,18 @@ class Prepared(Sequence[Image]):
     It is a sequence of its `Image`s, and they regroup with no second parse.
     """
 
-    def __init__(
-        self,
-        batch: _core.Batch,
-        checked: dict[str, Any],
-        options: Options,
-        settings: Settings,
-        plan: _core.Plan,
-    ) -> None:
-        self._batch = batch
-        self._checked = checked
-        self._options = options
-        self._settings = settings
+    def __init__(self, request: Request, plan: _core.Plan) -> None:
+        self._request = request
+        self._batch = request.batch
         self._plan = plan
-        self._lone = False  # the CPU may leave out the batch axis
         self._images: dict[int, Image] = {}
         self._errors: dict[int, DecodeError] = {
-            i: KINDS[fault](self._message(i, cause))
+            i: error_of(fault, self._message(i, cause))
             for i, (fault, cause) in plan.errors().items()
         }
 
     def _message(self, index: int, cause: str) -> str:
         return f"[decode] {name_of(self._batch.sources, index)}: {cause}."
-
-    def _shapes(self) -> list[Shape]:
-        """The shape of each group's array."""
-        shapes = self._plan.shapes()
-        if self._options.planar:
-            return [(n, c, h, w) for n, h, w, c in shapes]
-        return list(shapes)
 
     def __len__(self) -> int:
         return len(self._batch.sources)

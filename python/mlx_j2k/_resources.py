@@ -25,8 +25,8 @@ class Resources:
         self.lock = threading.Lock()
         self._free: list[tuple[str, memoryview]] = []
         self._free_bytes = self._parse_bytes = 0
-        # For batches that were dropped in flight: each waits, then gives back.
-        self.abandoned: list[Callable[[], object]] = []
+        # Each gives back its buffer when it lands, even if its batch was dropped.
+        self.flights: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def count(self, **amounts: int) -> None:
         with self.lock:
@@ -44,7 +44,6 @@ class Resources:
         self, kind: str, size: int, allocate: Callable[[int], memoryview]
     ) -> memoryview:
         """A host buffer of at least `size` bytes, reused if possible."""
-        self._reclaim()
         with self.lock:
             fitting = [
                 (len(buffer), i)
@@ -81,7 +80,10 @@ class Resources:
         return self.coefficients.trim(max(room, 0))
 
     def trim(self, limit: int) -> None:
-        self._reclaim()
+        with self.lock:
+            flights = list(self.flights)
+        for flight in flights:
+            flight.land()
         self._drop_buffers(limit)
         self._trim_parses(limit)
         self.trim_coefficients(limit)
@@ -103,11 +105,3 @@ class Resources:
         with self.lock:
             while self._free_bytes > limit:
                 self._free_bytes -= len(self._free.pop(0)[1])
-
-    def _reclaim(self) -> None:
-        while self.abandoned:
-            try:
-                finish = self.abandoned.pop()
-            except IndexError:  # another thread took it
-                return
-            finish()

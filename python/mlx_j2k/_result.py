@@ -1,5 +1,6 @@
 """Work in flight, and what comes of it."""
 
+import math
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -23,7 +24,8 @@ class Group(NamedTuple):
 
 def image_of(array: mx.array, slot: int) -> mx.array:
     if array.dtype == mx.float64:  # which no GPU will even index
-        return mx.take(array, slot, axis=0, stream=mx.cpu)
+        start = slot * math.prod(array.shape[1:])
+        return mx.as_strided(array, array.shape[1:], offset=start, stream=mx.cpu)
     return array[slot]
 
 
@@ -49,13 +51,17 @@ class Result:
     """
 
     def __init__(
-        self, prepared: Prepared, arrays: list[mx.array], warnings: dict[int, str]
+        self,
+        prepared: Prepared,
+        arrays: list[mx.array],
+        errors: dict[int, DecodeError],
+        warnings: dict[int, str],
     ) -> None:
         self._count = len(prepared)
         self.groups = [
             Group(array, prepared._plan.indices(i)) for i, array in enumerate(arrays)
         ]
-        self.errors: dict[int, DecodeError] = dict(prepared._errors)
+        self.errors = errors
         self.warnings = warnings
 
     @property
@@ -105,3 +111,10 @@ class Pending:
             if not isinstance(self._state, Result):
                 self._state = self._state()
             return self._state
+
+
+class Staged(NamedTuple):
+    """A batch whose host work is done, and whose back end is chosen."""
+
+    prepared: Prepared
+    start: Callable[[], Pending]

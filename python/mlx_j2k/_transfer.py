@@ -1,5 +1,7 @@
 """The last steps between a back end's arrays and the user's."""
 
+from typing import Any
+
 import mlx.core as mx
 import numpy as np
 
@@ -18,6 +20,15 @@ def staged(resources: Resources, array: mx.array) -> mx.array:
     resources.give("host", buffer)
     resources.count(staged_bytes=array.nbytes)
     return copy
+
+
+def with_fill(array: mx.array, slots: list[int], fill: float) -> mx.array:
+    """The array with these of its images wholly `fill`."""
+    failed = np.zeros((len(array), 1, 1, 1), bool)
+    failed[slots] = True
+    exact: Any = np.int64 if mx.issubdtype(array.dtype, mx.integer) else np.float32
+    value = mx.array(np.array(fill, exact)).astype(array.dtype)
+    return mx.where(mx.array(failed), value, array)
 
 
 def widened(array: mx.array, dtype: mx.Dtype) -> mx.array:

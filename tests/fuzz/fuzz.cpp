@@ -47,7 +47,7 @@ class Choices {
       request.scale = {&scale, 1};
     }
     if (options.clipped) request.low = -3, request.high = float(below(256));
-    if (below(2)) options.type = Type(below(F32 + 1));
+    if (below(2)) options.type = Type(below(F64 + 1));
     options.planar = rarely();
     return options;
   }

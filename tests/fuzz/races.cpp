@@ -79,7 +79,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     Options options;
     options.requests.emplace_back().region = {3 * caller, 2 * caller, 20, 20};
     options.requests[0].layers = 1 + caller;
-    Plan plan = plan_of(shared, options, pool);
+    PlannedBatch plan = plan_of(shared, options, pool);
     if (!caller)
       for (auto& image : shared) image->forget();
     describe(*shared[caller % shared.size()]);

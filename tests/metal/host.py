@@ -8,6 +8,7 @@ from unittest import mock
 
 import mlx.core as mx
 import numpy as np
+from mlx_j2k._gpu.kernels import ALL_KINDS, Variant
 
 from . import language
 from .toolchain import KernelFault
@@ -102,12 +103,23 @@ class Host:
 
 
 @contextlib.contextmanager
-def host_gpu(*args, **kwargs):
-    """A Host within which `mlx_j2k.Decoder(backend="metal")` works."""
+def host_gpu(mode="asan", *, small_kernels=None, **kwargs):
+    """A Host within which `mlx_j2k.Decoder(backend="metal")` works.
+
+    Sanitizers make kernels slow to compile, so by default they get only those that
+    do every kind of job. The small ones are the same source with branches left out.
+    """
+    smallest = Variant.smallest
+
+    def variant(spec, kinds, template):
+        small = mode == "plain" if small_kernels is None else small_kernels
+        return smallest(spec, kinds if small else ALL_KINDS, template)
+
     with (
+        mock.patch.object(Variant, "smallest", variant),
         mock.patch("mlx_j2k._devices.gpu_backend", lambda: "metal"),
         mock.patch("mlx_j2k._devices.gpu_device", lambda: mx.Device(mx.cpu)),
-        Host(*args, **kwargs) as host,
+        Host(mode, **kwargs) as host,
     ):
         yield host
 

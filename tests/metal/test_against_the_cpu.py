@@ -29,7 +29,9 @@ def variants():
     """A few templates that between them instantiate each kernel in every way."""
 
     def instances(template):
-        return {(s.name, *(template.get(p) for p in s.parameters)) for s in SPECS}
+        return {
+            (s.name, *(template.get(p) for p in s.parameters)) for s in SPECS.values()
+        }
 
     values = itertools.product(*PARAMETERS.values())
     templates = [dict(zip(PARAMETERS, v, strict=True)) for v in values]
@@ -63,7 +65,7 @@ def test_every_variant(host, make_decoder, reference, template):
     for options in OPTIONS:
         assert_equals_the_cpu(decoder, reference, features.mixtures(30), **options)
     decoder.decode(samples[0].data, size=(3, 3))
-    for spec in SPECS:
+    for spec in SPECS.values():
         assert any(f"j2k_{spec.name}_" in kernel.name for kernel in host.launched)
 
 

@@ -17,7 +17,7 @@ inline void require(bool condition, const char* what) {
 
 using Images = std::vector<std::shared_ptr<Image>>;
 
-inline Plan plan_of(
+inline PlannedBatch plan_of(
     const Images& images, const Options& options, ThreadPool& pool) {
   auto image = [&](size_t i) { return images[i]; };
   return make_plan(images.size(), image, options, pool);

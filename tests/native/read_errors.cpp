@@ -32,7 +32,7 @@ int check(const std::string& path, const Options& options, ThreadPool& pool) {
     return Images{std::make_shared<Image>(Source{{}, path}, Hints{})};
   };
   auto pixels = [&](const Images& images) {
-    Plan plan = plan_of(images, options, pool);
+    PlannedBatch plan = plan_of(images, options, pool);
     require(!plan.errors[0] && !plan.warnings[0], "a sound file to decode");
     return run_plan(plan, pool, cpu::simd_levels().back(), 0);
   };

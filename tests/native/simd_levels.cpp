@@ -51,7 +51,7 @@ bool check(const std::filesystem::path& path, ThreadPool& pool) {
       std::printf("%s, %s: %s\n", path.c_str(), scenario, fault.c_str());
       well = false;
     };
-    const Plan plan = plan_of(images, options, pool);
+    const PlannedBatch plan = plan_of(images, options, pool);
     if (plan.errors[0]) {
       report(plan.errors[0]->cause);
       continue;

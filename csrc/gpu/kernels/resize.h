@@ -25,7 +25,7 @@ FN void resize(Call call) {
   u32 y = i / across, x = i % across / job.channels, c = i % job.channels;
   Taps taps = down ? taps_of(job.y, y) : taps_of(job.x, x);
   DEVICE const Filtered* rows = (DEVICE const Filtered*)call.second;
-  float total = 0.f, sum = 0.f, absent = 0.f;
+  float total = total_weight(taps), sum = 0.f, absent = 0.f;
   for (u32 k = taps.first; k < taps.end; ++k) {
     Filtered in;
     if (down) {
@@ -34,10 +34,9 @@ FN void resize(Call call) {
     } else {
       in = rows[job.in + y * pitch + k * job.channels + c];
     }
-    float w = weight(taps, k);
-    total += w, sum = mad(w, in.sum, sum), absent = mad(w, in.absent, absent);
+    float w = weight(taps, k) / total;
+    sum = mad(w, in.sum, sum), absent = mad(w, in.absent, absent);
   }
-  sum /= total, absent /= total;
   if (down) {
     ((DEVICE Filtered*)call.out)[job.out + i] = Filtered{sum, absent};
     return;

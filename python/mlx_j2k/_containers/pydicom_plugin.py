@@ -38,7 +38,7 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
     runner.set_option("mlx_j2k_label", label)
     image = Image(Recipe(bytes(src), "DICOM frame"))
 
-    color = _color(label, runner.samples_per_pixel)
+    color: Any = _color(label, runner.samples_per_pixel)
     if color == "ycbcr":
         # pydicom converts these itself, in 8 bits, unless asked for raw values.
         theirs = runner.photometric_interpretation in ("YBR_FULL", "YBR_FULL_422")

@@ -4,44 +4,45 @@ import math
 
 import mlx.core as mx
 
+from .._backend import Job
 from .._devices import Stream
-from .._types import Shape
 
 
 class Assembly:
-    """Cuts the parts' flat outputs into each group's array."""
+    """Cuts the parts' flat outputs into `arrays`, one for each group."""
 
-    def __init__(
-        self, shapes: list[Shape], dtype: mx.Dtype, planar: bool, stream: Stream
-    ) -> None:
-        self._shapes = shapes
-        self._dtype = dtype
-        self._axis = 2 if planar else 1
-        self._stream = stream
-        self._whole: list[list[mx.array]] = [[] for _ in shapes]
+    def __init__(self, job: Job) -> None:
+        self.arrays: list[mx.array] = []
+        self._job = job
+        self._shapes = job.plan.shapes()
+        self._images: list[mx.array] = []  # of a group that is not complete yet
         self._rows: list[mx.array] = []  # of an image that is not complete yet
 
-    def add(self, words: mx.array, runs: list[list[int]]) -> list[mx.array]:
-        """Returns the views that it made, none of which is a copy."""
-        stream, axis = self._stream, self._axis
-        flat, start, views = mx.view(words, self._dtype, stream=stream), 0, []
+    def add(
+        self, words: mx.array, runs: list[list[int]], stream: Stream
+    ) -> list[mx.array]:
+        """Returns the arrays that it made, for the caller to evaluate."""
+        axis, start, made = 2 if self._job.plan.planar else 1, 0, []
+        flat = mx.view(words, self._job.dtype, stream=stream)
+
+        def joined(arrays: list[mx.array], axis: int) -> mx.array:
+            if len(arrays) > 1:
+                arrays[:] = [mx.concatenate(arrays, axis, stream=stream)]
+                made.append(arrays[0])
+            return arrays.pop()
+
         for group, images, rows in runs:
-            shape = [images, *self._shapes[group][1:]]
-            height, shape[axis] = shape[axis], rows
-            views.append(mx.as_strided(flat, shape, offset=start, stream=stream))
+            whole = self._shapes[group]
+            shape = [images, *whole[1:]]
+            shape[axis] = rows
+            made.append(mx.as_strided(flat, shape, offset=start, stream=stream))
             start += math.prod(shape)
-            self._rows.append(views[-1])
-            if sum(view.shape[axis] for view in self._rows) == height:
-                self._whole[group].append(self._joined(self._rows, axis))
-                self._rows = []
-        return views
-
-    def join(self) -> list[mx.array]:
-        arrays = [self._joined(views, 0) for views in self._whole]
-        mx.async_eval(arrays)
-        return arrays
-
-    def _joined(self, arrays: list[mx.array], axis: int) -> mx.array:
-        if len(arrays) == 1:
-            return arrays[0]
-        return mx.concatenate(arrays, axis, stream=self._stream)
+            self._rows.append(made[-1])
+            if sum(view.shape[axis] for view in self._rows) < whole[axis]:
+                continue
+            self._images.append(joined(self._rows, axis))
+            if sum(map(len, self._images)) == whole[0]:
+                array = joined(self._images, 0)
+                made.append(array.reshape(self._job.shapes[group], stream=stream))
+                self.arrays.append(made[-1])
+        return made

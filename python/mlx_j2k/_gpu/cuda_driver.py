@@ -55,13 +55,11 @@ def _call_on(device: int, name: str, *arguments: Any) -> None:
         _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 
-def _free(device: int, address: ctypes.c_void_p) -> None:
-    _call_on(device, "cuCtxSynchronize")  # a dropped batch may still be reading it
-    _call_on(device, "cuMemFreeHost", address)
-
-
 def pinned(device: int, size: int) -> memoryview:
-    """Host memory that kernels reach at its own address, on any device."""
+    """Host memory that kernels reach at its own address, on any device.
+
+    It is freed with the last reference, which must outlast the kernels that use it.
+    """
     portable_and_mapped = 3
     address = ctypes.c_void_p()
     _call_on(
@@ -72,5 +70,10 @@ def pinned(device: int, size: int) -> memoryview:
         portable_and_mapped,
     )
     memory = (ctypes.c_uint8 * size).from_address(address.value or 0)
-    weakref.finalize(memory, _free, device, address).atexit = False
-    return memoryview(memory)
+    free = weakref.finalize(memory, _call_on, device, "cuMemFreeHost", address)
+    free.atexit = False
+    return memoryview(memory).cast("B")
+
+
+def address_of(memory: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))

@@ -1,68 +1,117 @@
 """The kernels' source, and how each back end of MLX is given it."""
 
 import re
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import mlx.core as mx
 
 from .. import _core
+from .._core import BlockKind, ClassicKind, Kernel, LevelKind
 from .._devices import Stream
 from .._kernel_options import KernelOptions, Template, Value
 from . import nvrtc
 
-_ALL_KINDS = 0xFFFF
+ALL_KINDS = 0xFFFF
 
 
-class Spec(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Spec:
     """The function `j2k::<name>` in csrc/gpu/kernels/<name>.h."""
 
     name: str
     parameters: tuple[str, ...] = ()
     shared: str = ""  # the type of its threadgroup memory
     group: int = 0  # its threads a group, if not GROUP
-    # The values of KINDS, besides all, that it is built with for CUDA. MLX copies
-    # and hashes a cubin at every launch, so the usual launches get small ones.
-    variants: tuple[int, ...] = ()
+    # The values of KINDS, besides all, that it is built with. The usual launches
+    # get small kernels, which compile quickly and need fewer registers.
+    kinds: tuple[int, ...] = ()
 
     @property
     def call(self) -> str:
         arguments = f"<{', '.join(self.parameters)}>" if self.parameters else ""
         return f"j2k::{self.name}{arguments}(call{', chip' if self.shared else ''});"
 
-    def threads(self, template: Template) -> int:
-        size = self.group or dict(template)["GROUP"]
-        assert isinstance(size, int)
-        return size
 
-    def select(self, template: Template, kinds: int = _ALL_KINDS) -> Template:
-        """The arguments that this kernel depends on."""
-        names = self.parameters if self.group else (*self.parameters, "GROUP")
-        return tuple(pair for pair in (("KINDS", kinds), *template) if pair[0] in names)
+def _bits(*kinds: int) -> int:
+    return sum(1 << kind for kind in kinds)
 
 
-# In the order of j2k::gpu::Kernel. The bits of a variant are the kinds in jobs.h.
-SPECS = (
-    Spec("classic", ("KINDS",), "ClassicShared", group=32, variants=(0b1,)),
-    Spec("ht", ("GROUP",), "HtShared<GROUP>"),
-    Spec(
+def _level_kinds(stems: Iterable[str], *others: int) -> list[int]:
+    names = [f"{stem}_{wavelet}" for stem in stems for wavelet in (53, 97)]
+    return [_bits(LevelKind[name], *others) for name in names]
+
+
+SPECS = {
+    Kernel.classic: Spec(
+        "classic",
+        ("KINDS",),
+        "ClassicShared",
+        group=32,
+        kinds=(_bits(ClassicKind.USUAL_CLASSIC),),
+    ),
+    Kernel.ht: Spec("ht", ("GROUP",), "HtShared<GROUP>"),
+    Kernel.coefficients: Spec(
         "coefficients",
         ("KINDS", "GROUP", "NARROW"),
         "CoefficientsShared<GROUP>",
-        variants=(0b11000, 0b10011),
+        kinds=(
+            _bits(BlockKind.ASSEMBLE, BlockKind.CLEAR),
+            _bits(BlockKind.MAGSGN_WIDE, BlockKind.MAGSGN_SLIM, BlockKind.CLEAR),
+        ),
     ),
-    Spec(
+    Kernel.wavelet: Spec(
         "wavelet",
         ("KINDS", "COLUMNS", "PACKED", "NARROW"),
-        variants=tuple(1 << kind for kind in (0, 1, 2, 3, 4, 5, 9, 10, 11)),
+        kinds=(
+            *_level_kinds(["LIFT_INNER", "LIFT_CHAIN"]),
+            # A launch that stores pixels often has to fill some too.
+            *_level_kinds(["LIFT_ONE", "LIFT_THREE", "POINTS"], LevelKind.FILL),
+        ),
     ),
-    Spec("resize"),
-)
+    Kernel.resize: Spec("resize"),
+}
 PULL = Spec("pull", group=256)
 SIGNAL = Spec("signal", group=32)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A kernel with its template's arguments: what is compiled, and checked."""
+
+    spec: Spec
+    arguments: Template  # only those that it depends on
+
+    @classmethod
+    def smallest(cls, spec: Spec, kinds: int, template: Template) -> "Variant":
+        """The one to run a launch that has these kinds of job."""
+        kinds = next((some for some in spec.kinds if not kinds & ~some), ALL_KINDS)
+        names = spec.parameters if spec.group else (*spec.parameters, "GROUP")
+        pairs = ("KINDS", kinds), *template
+        return cls(spec, tuple(pair for pair in pairs if pair[0] in names))
+
+    def can_run(self, kinds: int) -> bool:
+        return not kinds & ~self._integer("KINDS", ALL_KINDS)
+
+    @cached_property
+    def threads(self) -> int:
+        """Of a threadgroup."""
+        return self.spec.group or self._integer("GROUP", 0)
+
+    @cached_property
+    def family(self) -> str:
+        """Names it, together with those that differ from it only in their kinds."""
+        return f"{self.spec.name} {[a for a in self.arguments if a[0] != 'KINDS']}"
+
+    def _integer(self, name: str, default: int) -> int:
+        value = dict(self.arguments).get(name, default)
+        assert isinstance(value, int)
+        return value
 
 
 class Launch(NamedTuple):
@@ -70,13 +119,12 @@ class Launch(NamedTuple):
     header: int
     threads: int
     words: int
-    kinds: int = 0
     address: int = 0  # on CUDA, of the pinned memory that it uses
     status_bytes: int = 0
 
 
 # Returns the output, and on Metal the status bytes too.
-Kernel = Callable[[Launch, KernelOptions, Stream], list[mx.array]]
+Launchable = Callable[[Variant, Launch, KernelOptions, Stream], list[mx.array]]
 
 
 @cache
@@ -96,7 +144,8 @@ def header(backend: str, name: str) -> str:
     return expand(f"kernels/{name}.h")
 
 
-def metal(spec: Spec, template: Template) -> Kernel:
+def metal(spec: Spec) -> Launchable:
+    """MLX compiles each variant at its first launch."""
     shared = f"threadgroup j2k::{spec.shared} chip;\n" if spec.shared else ""
     kernel: Any = mx.fast.metal_kernel(
         name=f"j2k_{spec.name}",
@@ -106,13 +155,15 @@ def metal(spec: Spec, template: Template) -> Kernel:
         source=f"{shared}j2k::Call call = j2k::make_call(tables, launch[0], first, "
         f"second, out, status, thread_position_in_grid.x);\n{spec.call}\n",
     )
-    arguments, group = list(spec.select(template)), spec.threads(template)
 
-    def run(launch: Launch, options: KernelOptions, stream: Stream) -> list[mx.array]:
+    def run(
+        variant: Variant, launch: Launch, options: KernelOptions, stream: Stream
+    ) -> list[mx.array]:
+        group = variant.threads
         # MLX would put an input of under 8 elements in another address space.
         outputs: list[mx.array] = kernel(
             inputs=[*launch.inputs, mx.array([launch.header] * 8, mx.uint32)],
-            template=arguments,
+            template=list(variant.arguments),
             grid=(launch.threads + -launch.threads % group, 1, 1),
             threadgroup=(group, 1, 1),
             output_shapes=[(max(launch.words, 8),), (max(launch.status_bytes, 8),)],
@@ -133,7 +184,8 @@ def _spelt(value: Value) -> tuple[str, str]:
     return type(value).__name__, str(value).lower()
 
 
-def cuda_source(spec: Spec, template: Template) -> str:
+def cuda_source(variant: Variant) -> str:
+    spec, template = variant.spec, variant.arguments
     if spec is PULL:
         body = f"j2k::pull<{spec.group}>(host, out, header);"
     else:
@@ -149,7 +201,7 @@ def cuda_source(spec: Spec, template: Template) -> str:
     kinds = ", ".join(f"{_spelt(value)[0]} {name}" for name, value in template)
     values = ", ".join(_spelt(value)[1] for _, value in template)
     # Telling the compiler that a group has the registers to itself gains 10%.
-    bounds = f"{spec.threads(template)}{', 1' if spec.group else ''}"
+    bounds = f"{variant.threads}{', 1' if spec.group else ''}"
     return f"""{header("cuda", spec.name)}
 template <{kinds or "int = 0"}>
 FN void body({parameters}) {{
@@ -163,42 +215,53 @@ j2k_{spec.name}({parameters}) {{
 """
 
 
-def compile_cuda(
-    specs: Sequence[Spec], template: Template, architecture: str
-) -> list[tuple[int, str, bytes]]:
-    """The KINDS, source and cubin of every variant, compiled side by side."""
-    variants = [(s, kinds) for s in specs for kinds in (*s.variants, _ALL_KINDS)]
-    sources = [cuda_source(s, s.select(template, kinds)) for s, kinds in variants]
-    with ThreadPoolExecutor(len(sources)) as pool:
-        cubins = pool.map(partial(nvrtc.cubin, architecture=architecture), sources)
-    return list(zip([kinds for _, kinds in variants], sources, cubins, strict=True))
+@cache
+def cubin(variant: Variant, architecture: str) -> bytes:
+    return nvrtc.cubin(cuda_source(variant), architecture)
 
 
-def cuda(spec: Spec, template: Template, architecture: str) -> Kernel:
+def compile_cuda(variants: set[Variant], architecture: str) -> None:
+    """Compiles them side by side."""
+
+    def attempt(variant: Variant) -> None:
+        with suppress(RuntimeError):  # it is raised again below
+            cubin(variant, architecture)
+
+    # An executor would refuse work once the main thread has ended.
+    threads = [threading.Thread(target=attempt, args=[v]) for v in variants]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for variant in variants:
+        cubin(variant, architecture)
+
+
+def cuda(
+    variant: Variant,
+    launch: Launch,
+    options: KernelOptions,
+    stream: Stream,
+    architecture: str,
+) -> list[mx.array]:
     """As `metal`, but from cubins that are cached on disk.
 
     `mx.fast.cuda_kernel` would spend seconds on each kernel in each process.
     """
-    variants = compile_cuda([spec], template, architecture)
-    name, group = f"j2k_{spec.name}", spec.threads(template)
-
-    def run(launch: Launch, options: KernelOptions, stream: Stream) -> list[mx.array]:
-        _, source, cubin = next(v for v in variants if not launch.kinds & ~v[0])
-        if options.verbose:
-            print(f"Generated source code for `{name}`:\n```\n{source}```")
-        high, low = divmod(launch.address, 2**32)
-        return mx.fast.precompiled_cuda_kernel(
-            name=name,
-            compiled_source=cubin,
-            inputs=launch.inputs,
-            # MLX keeps 8 bytes or fewer in managed memory, which is slow.
-            output_shapes=[(max(launch.words, 8),)],
-            output_dtypes=[mx.uint32],
-            scalars=[launch.header, (low ^ 2**31) - 2**31, high],
-            grid=(launch.threads + -launch.threads % group, 1, 1),
-            threadgroup=(group, 1, 1),
-            init_value=options.init_value,
-            stream=stream,
-        )
-
-    return run
+    name, group = f"j2k_{variant.spec.name}", variant.threads
+    if options.verbose:
+        print(f"Generated source code for `{name}`:\n```\n{cuda_source(variant)}```")
+    high, low = divmod(launch.address, 2**32)
+    return mx.fast.precompiled_cuda_kernel(
+        name=name,
+        compiled_source=cubin(variant, architecture),
+        inputs=launch.inputs,
+        # MLX keeps 8 bytes or fewer in managed memory, which is slow.
+        output_shapes=[(max(launch.words, 8),)],
+        output_dtypes=[mx.uint32],
+        scalars=[launch.header, (low ^ 2**31) - 2**31, high],
+        grid=(launch.threads + -launch.threads % group, 1, 1),
+        threadgroup=(group, 1, 1),
+        init_value=options.init_value,
+        stream=stream,
+    )

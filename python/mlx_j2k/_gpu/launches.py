@@ -1,7 +1,6 @@
-"""Runs a plan on a GPU: stages each part of it, and launches its kernels."""
+"""Runs a plan on a GPU: splits it into parts, stages each, and launches its kernels."""
 
 import time
-import weakref
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -9,17 +8,17 @@ import mlx.core as mx
 import numpy as np
 
 from .. import _core, _devices
+from .._backend import Decoded, Finish, Job, Start
+from .._core import Kernel
 from .._devices import Stream
-from .._errors import KINDS
+from .._empty import empty
+from .._errors import error_of
 from .._kernel_options import KernelOptions, Template
 from .._resources import Resources
-from .._types import DTYPES, Finish, Shape
 from . import cuda_driver, kernels
 from .assembly import Assembly
-from .kernels import PULL, SIGNAL, SPECS, Launch, Spec
-
-_CLASSIC, _HT, _COEFFICIENTS = range(3)
-_Steps = list[tuple[int, int, int, int, int]]
+from .flights import Flight, Flights
+from .kernels import PULL, SIGNAL, SPECS, Launch, Spec, Variant
 
 
 class Budget(NamedTuple):
@@ -28,22 +27,27 @@ class Budget(NamedTuple):
     piece_samples: int
     part_bytes: int
     part_coded_bytes: int
+    part_classic_bytes: int
 
 
 # macOS ends command buffers that hold the GPU for long, so Metal's are smaller.
-BUDGETS = {"cuda": Budget(2**26, 2**32, 2**29), "metal": Budget(2**24, 2**30, 2**25)}
+BUDGETS = {
+    "cuda": Budget(2**26, 2**32, 2**29, 2**29),
+    "metal": Budget(2**24, 2**30, 2**25, 2**23),
+}
 
 
-class _Limits(NamedTuple):
+class Limits(NamedTuple):
     device: int
     memory: int
     schedulers: int
     architecture: str
     defaults: Template
+    flights: Flights
 
 
 @cache
-def _limits(backend: str, index: int) -> _Limits:
+def _limits(backend: str, index: int) -> Limits:
     device = mx.Device(_devices.gpu_device().type, index)
     info = _devices.info_for(backend, device)
     if not info.min_subgroup_size == info.max_subgroup_size == 32:
@@ -61,192 +65,218 @@ def _limits(backend: str, index: int) -> _Limits:
     if backend == "cuda":
         schedulers = 4 * cuda_driver.limits(index).multiprocessors
         architecture = cuda_driver.architecture(index)
-    return _Limits(
-        index, _devices.memory_of(device), schedulers, architecture, defaults
-    )
+    memory = _devices.memory_of(device)
+    flights = Flights(device, min(memory // 4, 2 * BUDGETS[backend].part_bytes))
+    return Limits(index, memory, schedulers, architecture, defaults, flights)
+
+
+def _rounded(words: int) -> int:
+    """One of few sizes, since MLX reuses a freed buffer only for much the same size."""
+    step = max(1 << words.bit_length() >> 4, 1)
+    return max(min(words + -words % step, 2**31 - 1), words)
 
 
 def _shared_words(count: int) -> mx.array:
     """Host memory, which Metal shares with the GPU and MLX pools; aligned to 16."""
-    words = mx.zeros(count + 3, mx.uint32, stream=mx.cpu)
+    words = empty((_rounded(count + 3),), mx.uint32)
     skip = -np.asarray(words).ctypes.data % 16 // 4
     words = mx.as_strided(words, (count,), offset=skip, stream=mx.cpu)
     mx.eval(words)
     return words
 
 
-_select = cache(Spec.select)
-
-
-class _Flight:
-    """A part whose kernels have been launched."""
+class Launcher:
+    """Launches kernels on one device, with one set of options."""
 
     def __init__(
-        self,
-        resources: Resources,
-        part: _core.Part,
-        output: mx.array,
-        status: mx.array | None,
-        pinned: memoryview | None,
-    ) -> None:
-        self._resources = resources
-        self._part = part
-        self._output = output
-        self._status = status
-        self._pinned = pinned
-        self._corrupt: list[int] | None = None
-
-    def land(self) -> list[int]:
-        """Waits, and returns the images that have a corrupt block."""
-        if self._corrupt is None:
-            part, pinned = self._part, self._pinned
-            if pinned:
-                part.await_signal(pinned)
-            mx.eval(self._output)
-            status = pinned[part.status_offset :] if pinned else self._status
-            self._corrupt = [] if status is None else part.corrupt_images(status)
-            if pinned:
-                self._resources.give("pinned", pinned)
-        return self._corrupt
-
-
-class Gpu:
-    """The launches of one batch."""
-
-    def __init__(
-        self, resources: Resources, backend: str, stream: Stream, options: KernelOptions
+        self, resources: Resources, backend: str, index: int, options: KernelOptions
     ) -> None:
         self._resources = resources
         self._backend = backend
-        self._stream = stream
         self._options = options
-        self._limits = _limits(backend, _devices.index_of(_devices.device_of(stream)))
-        self._template = self._limits.defaults
+        self.limits = _limits(backend, index)
+        self.flights = self.limits.flights
+        self.template = self.limits.defaults
         for name, value in options.template_args:
-            kept = (pair for pair in self._template if pair[0] != name)
-            self._template = (*kept, (name, value))
+            kept = (pair for pair in self.template if pair[0] != name)
+            self.template = (*kept, (name, value))
+        self._variants: dict[tuple[Spec, int], Variant] = {}
+        self._preferred: set[Variant] = set()
+        transfers = (PULL, SIGNAL) if backend == "cuda" else ()
+        self.transfer_variants = {self.variant(spec, 0) for spec in transfers}
 
-    def precompile(self) -> None:
-        """Compiles the CUDA kernels side by side, rather than as they are needed."""
-        if self._backend == "cuda":
-            specs = (*SPECS, PULL, SIGNAL)
-            kernels.compile_cuda(specs, self._template, self._limits.architecture)
+    def prefer(self, variants: set[Variant]) -> None:
+        """Makes it use these wherever they can do the work, so as to check them."""
+        self._preferred, self._variants = variants, {}
 
-    def start(self, plan: _core.Plan, shapes: list[Shape], planar: bool) -> Finish:
-        resources = self._resources
-        clock = time.perf_counter()
-        parts = self._split(plan)
-        clock = resources.lap("lay out", clock)
-        flights: list[_Flight] = []
-        assembly = Assembly(shapes, DTYPES[plan.type], planar, self._stream)
-        for part in parts:
-            if len(flights) > 1:  # so that at most two parts have scratch memory
-                flights[-2].land()
-            flights.append(self._stage(part, assembly))
-        arrays = assembly.join()
-        plan.discard(resources.pool)  # while the GPU works
-        resources.lap("copy and launch", clock)
+    def variant(self, spec: Spec, kinds: int) -> Variant:
+        """The kernel for a launch that has these kinds of job."""
+        variant = self._variants.get((spec, kinds))
+        if variant is None:
+            able = (v for v in self._preferred if v.spec is spec and v.can_run(kinds))
+            variant = next(able, None) or Variant.smallest(spec, kinds, self.template)
+            self._variants[spec, kinds] = variant
+        return variant
 
-        def land() -> list[int]:
-            return sorted({image for flight in flights for image in flight.land()})
-
-        def finish() -> tuple[list[mx.array], list[int]]:
-            clock = time.perf_counter()
-            corrupt = land()
-            dropped.detach()
-            mx.eval(arrays)
-            resources.lap("wait for the GPU", clock)
-            return arrays, corrupt
-
-        # Pinned memory may be reused only once the kernels are done with it.
-        dropped = weakref.finalize(finish, resources.abandoned.append, land)
-        if self._backend != "cuda":
-            dropped.detach()
-        return finish
-
-    def pinned(self, size: int) -> memoryview:
-        """CUDA only: pinned memory, to be given back to the session as "pinned"."""
-        allocate = partial(cuda_driver.pinned, self._limits.device)
-        return self._resources.take("pinned", size, allocate)
-
-    def pull(self, address: int, quads: int) -> mx.array:
-        """CUDA only: pinned memory as an array of words. See kernels/pull.h."""
-        threads = min(quads // 8 + 1, 32 * PULL.group)
-        return self._launch(PULL, Launch((), quads, threads, 4 * quads, 0, address))[0]
-
-    def _split(self, plan: _core.Plan) -> list[_core.Part]:
-        budget, template = BUDGETS[self._backend], dict(self._template)
+    def split(self, job: Job) -> list[_core.Part]:
+        began = time.perf_counter()
+        budget, template = BUDGETS[self._backend], dict(self.template)
+        # Thin SIMD groups shorten a batch only if it has the GPU to itself.
+        alone = job.step_seconds is None and not self.flights.busy
         try:
             return _core.split(
-                plan,
+                job.plan,
                 self._resources.pool,
-                min(budget.part_bytes, self._limits.memory // 8),
+                min(budget.part_bytes, self.limits.memory // 8),
                 budget.part_coded_bytes,
-                self._limits.schedulers,
+                budget.part_classic_bytes,
+                self.limits.schedulers if alone else 0,
                 8 if template["COLUMNS"] == 8 else 4,
                 template["NARROW"] == mx.int16,
             )
         except _core.Failure as failure:
             fault, cause = failure.args
-        raise KINDS[fault](f"[decode] In this batch, {cause}.")
+            raise error_of(fault, f"[decode] In this batch, {cause}.") from None
+        finally:
+            self._resources.lap("lay out", began)
 
-    def _stage(self, part: _core.Part, assembly: Assembly) -> _Flight:
-        resources, size = self._resources, part.status_offset + part.status_bytes
-        pinned = tables = None
-        if self._backend == "cuda":
-            pinned = self.pinned(size)
-        else:
-            tables = _shared_words(size // 4 + 1)
+    def variants(self, parts: list[_core.Part]) -> set[Variant]:
+        """The kernels that these parts need."""
+        return self.transfer_variants | {
+            self.variant(SPECS[kernel], kinds)
+            for part in parts
+            for kernel, kinds, *_ in part.steps()
+        }
 
-        def launch(steps: _Steps, address: int) -> _Flight:
-            output, status = self._launch_all(part, tables, steps, address)
-            views = assembly.add(output, part.runs())
-            if pinned:
-                done = address + part.done_offset
-                output = self._launch(SIGNAL, Launch([output] * 3, 0, 1, 1, 0, done))[0]
-            mx.async_eval(output, views)
-            return _Flight(resources, part, output, status, pinned)
+    def stage(self, job: Job, parts: list[_core.Part]) -> Start:
+        """A Loader's worker copies the data, and leaves the loop only the launches.
 
-        buffer = tables if pinned is None else pinned
-        return part.stage(buffer, resources.pool, pinned is not None, launch)
+        Otherwise the kernels are launched first, and follow the copying.
+        """
+        filled = None
+        if job.step_seconds is not None and self._backend == "cuda" and len(parts) == 1:
+            filled = self.pinned(parts[0].status_offset + parts[0].status_bytes)
+            parts[0].fill(filled, self._resources.pool)
+            if job.disposable:
+                job.plan.discard(self._resources.pool)
+        return partial(self._start, job, parts, filled)
 
-    def _launch_all(
-        self, part: _core.Part, tables: mx.array | None, steps: _Steps, address: int
-    ) -> tuple[mx.array, mx.array | None]:
-        """Returns the part's output, and on Metal its status bytes."""
-        if tables is None:
-            tables = self.pull(address, part.quads)
-        address += part.status_offset
-        # A launch that has no use for an earlier result is given the tables.
-        first = second = tables
-        status = None
-        for kernel, header, threads, words, kinds in steps:
-            inputs = [tables] * 3 if kernel <= _HT else [tables, first, second]
-            reports = part.status_bytes if kernel == _COEFFICIENTS else 0
-            launch = Launch(inputs, header, threads, words, kinds, address, reports)
-            outputs = self._launch(SPECS[kernel], launch)
-            if kernel == _COEFFICIENTS:
-                first, second = outputs[0], tables
-                status = outputs[1] if self._backend == "metal" else None
-            elif kernel == _CLASSIC:
-                first = outputs[0]
-            else:
-                second = outputs[0]
-            if kernel <= _HT:  # It runs while the rest are being launched.
-                mx.async_eval(outputs)
-        return second, status
+    def pinned(self, size: int) -> memoryview:
+        """CUDA only: pinned memory, to be given back to the session as "pinned"."""
+        allocate = partial(cuda_driver.pinned, self.limits.device)
+        return self._resources.take("pinned", size, allocate)
 
-    def _launch(self, spec: Spec, launch: Launch) -> list[mx.array]:
-        known = self._resources.kernels
-        key = (spec.name, _select(spec, self._template), self._limits.device)
-        kernel: kernels.Kernel | None = known.get(key)
+    def pull(self, pinned: memoryview, quads: int, stream: Stream) -> mx.array:
+        """CUDA only: pinned memory as an array of words. See kernels/pull.h."""
+        threads = min(quads // 8 + 1, 32 * PULL.group)
+        address = cuda_driver.address_of(pinned)
+        launch = Launch((), quads, threads, _rounded(4 * quads), address)
+        return self.launch(PULL, 0, launch, stream)[0]
+
+    def launch(
+        self, spec: Spec, kinds: int, launch: Launch, stream: Stream
+    ) -> list[mx.array]:
+        variant = self.variant(spec, kinds)
+        known, key = self._resources.kernels, (variant.family, self.limits.device)
+        kernel: kernels.Launchable | None = known.get(key)
         if kernel is None:
-            if self._backend == "cuda":
-                kernel = kernels.cuda(spec, self._template, self._limits.architecture)
-            else:
-                kernel = kernels.metal(spec, self._template)
-            known[key] = kernel
+            cuda = partial(kernels.cuda, architecture=self.limits.architecture)
+            kernel = known[key] = (
+                cuda if self._backend == "cuda" else kernels.metal(spec)
+            )
             self._resources.count(launches=1, kernel_misses=1)
         else:
             self._resources.count(launches=1, kernel_hits=1)
-        return kernel(launch, self._options, self._stream)
+        return kernel(variant, launch, self._options, stream)
+
+    def _start(
+        self, job: Job, parts: list[_core.Part], filled: memoryview | None
+    ) -> Finish:
+        resources, began = self._resources, time.perf_counter()
+        assembly = Assembly(job)
+        # A stream that the user made is used, since they may be timing or ordering it.
+        asked = _devices.usable(job.stream)
+
+        def fly(part: _core.Part, own: Stream) -> Flight:
+            stream = own if isinstance(asked, mx.Device) else asked
+            if _devices.device_of(stream) != _devices.device_of(own):
+                stream = own
+            return self._fly(part, filled, assembly, stream)
+
+        flights = [
+            self.flights.launch(part.device_bytes, partial(fly, part)) for part in parts
+        ]
+        if job.disposable:
+            job.plan.discard(resources.pool)  # while the GPU works
+        resources.lap("copy and launch", began)
+
+        def finish() -> Decoded:
+            began = time.perf_counter()
+            corrupt = {image for f in flights for image in f.corrupt_images()}
+            mx.eval(assembly.arrays)
+            resources.lap("wait for the GPU", began)
+            return Decoded(self._backend, assembly.arrays, sorted(corrupt))
+
+        return finish
+
+    def _fly(
+        self,
+        part: _core.Part,
+        pinned: memoryview | None,
+        assembly: Assembly,
+        stream: Stream,
+    ) -> Flight:
+        pool, size = self._resources.pool, part.status_offset + part.status_bytes
+        if self._backend == "metal":
+            tables = _shared_words(size // 4 + 1)
+            part.fill(tables, pool)
+            output, status = self._launch_all(part, tables, 0, stream)
+            mx.async_eval(output, assembly.add(output, part.runs(), stream))
+            return Flight(self._resources, part, output, status, None)
+        buffer = pinned or self.pinned(size)
+
+        def launch() -> Flight:
+            address = cuda_driver.address_of(buffer)
+            tables = self.pull(buffer, part.quads, stream)
+            output, _ = self._launch_all(part, tables, address, stream)
+            signal = Launch([output] * 3, 0, 1, 1, address + part.done_offset)
+            (last,) = self.launch(SIGNAL, 0, signal, stream)
+            mx.async_eval(last, assembly.add(output, part.runs(), stream))
+            return Flight(self._resources, part, last, None, buffer)
+
+        try:
+            return launch() if pinned else part.fill(buffer, pool, launch)
+        except BaseException:
+            mx.synchronize(stream)  # or the buffer might be freed under a kernel
+            raise
+
+    def _launch_all(
+        self, part: _core.Part, tables: mx.array, address: int, stream: Stream
+    ) -> tuple[mx.array, mx.array | None]:
+        """Returns the part's output, and on Metal its status bytes."""
+        address += part.status_offset
+        # A launch that has no use for an earlier result is given the tables.
+        first = second = tables
+        status, steps = None, part.steps()
+        for number, (kernel, kinds, header, threads, words) in enumerate(steps, 1):
+            decodes_blocks = kernel is Kernel.classic or kernel is Kernel.ht
+            launch = Launch(
+                [tables] * 3 if decodes_blocks else [tables, first, second],
+                header,
+                threads,
+                words if number == len(steps) else _rounded(words),
+                address,
+                part.status_bytes if kernel is Kernel.coefficients else 0,
+            )
+            outputs = self.launch(SPECS[kernel], kinds, launch, stream)
+            if kernel is Kernel.coefficients:
+                first, second = outputs[0], tables
+                status = outputs[1] if self._backend == "metal" else None
+            elif kernel is Kernel.classic:
+                first = outputs[0]
+            else:
+                second = outputs[0]
+            # It runs while the rest are launched, if the GPU has nothing else to do.
+            if decodes_blocks and not self.flights.busy:
+                mx.async_eval(outputs)
+        return second, status

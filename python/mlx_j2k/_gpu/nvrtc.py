@@ -14,7 +14,10 @@ import mlx.core as mx
 @cache
 def _library() -> ctypes.CDLL:
     # Symbols are also looked up in a library's dependencies.
-    return ctypes.CDLL(mx.__file__)
+    library = ctypes.CDLL(mx.__file__)
+    if not hasattr(library, "nvrtcCompileProgram"):
+        raise RuntimeError("[decode] This build of MLX is not linked to NVRTC.")
+    return library
 
 
 def _compile(source: str, architecture: str) -> bytes:
@@ -41,7 +44,6 @@ def _compile(source: str, architecture: str) -> bytes:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-@cache
 def cubin(source: str, architecture: str) -> bytes:
     """The cache is only a convenience: it may be missing, read-only or damaged."""
     major, minor = ctypes.c_int(), ctypes.c_int()

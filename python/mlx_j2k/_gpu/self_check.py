@@ -1,113 +1,220 @@
-"""Holds a GPU to the CPU, once in each process, before it is trusted."""
+"""Holds each kernel variant to the CPU before users' pixels depend on it.
 
+A variant is compiled and checked at its first use in a process, on tiny images
+that between them give it every kind of job that it can do.
+"""
+
+import atexit
 import base64
+import json
 import platform
 import threading
 import warnings
+from functools import cache
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
-from .. import _core, _devices
+from .. import _core, _devices, _options
+from .._backend import Job
 from .._cpu import Cpu
-from .._devices import Stream
 from .._errors import BackendUnavailableError
-from .._kernel_options import KernelOptions
+from .._kernel_options import PARAMETERS, KernelOptions
 from .._prepared import gather
 from .._resources import Resources
-from .._types import Shape
-from . import launches
+from . import kernels
+from .flights import Flights
+from .kernels import SPECS, Variant
+from .launches import Launcher
 
-# Small patterns: classic 5/3 RGB, HT 9/7 RGB, and HT 5/3 with 16 bits.
-_CLASSIC = (
-    "/0//UQAvAAAAAAAOAAAADAAAAAAAAAAAAAAADgAAAAwAAAAAAAAAAAADBwEBBwEBBwEB/1IADAAAAAEB"
-    "AAQEAAH/XAAEQED/kAAKAAAAAAHDAAH/k9+FHBI1iJjgedT/FxC4x+2Yz3W3ew/X6Qetxn2ZTuelc9Ll"
-    "lzWoT+CaLimMN/XmOT1q7v4cyGUhCT9SOFsK3oA1n7fNcr5qWtFyZQEkBAli9Mi/VfXHf6V1VuI/O+eR"
-    "jryecPxyCk86hiEJyIQKltMjqCloi9wMwl/FU/BD238KBkc0qA5nK3FnRxPSWw0TsWffhSYxdw4FahWa"
-    "MIKvC5qp8hDHdf8QOVes57b3vEt+gBzILcZaq7WJnszgAodkUo5hwrRBxdW1Ke5fSO4gOgJtmV/qXzUW"
-    "97CR00ZgunuVobNlOsYh5ha2nWJRBo4n+oWyqrI3LOg6zgDeH9WMWzjRj9LWnCUwTFuWiFp9FDUB23Ke"
-    "wKwpN1AMG5oUfSj6UfDph9KPpR/fhRZQfMkCfp1Fktffk3jyVvAu49t8xCT/LeInED7X/R3A4Stu7YVW"
-    "HWbsT8lgihYjxJ+PrOYyX5kg/PiZWl5dyPHnqgv8qwckewoqPFdlvrgSQMGQkCAOhD09RbYAMGQnvWfS"
-    "n2LLDNcS2SSRAjxdfZJJEtcR+45/IJNuqqqqqqqqlBcgrrOqqqqqqqu//9k="
-)
-_LOSSY = (
-    "/0//UQAvQAAAAAAWAAAAEgAAAAAAAAAAAAAAFgAAABIAAAAAAAAAAAADBwEBBwEBBwEB/1AACAACAAAA"
-    "IP9SAAwAAgABAQIEBEAA/1wAESI58DpCOkI6ljIgMiAx2P+QAAoAAAAAAUEAAf+TwLeA3WLad9pj7r3K"
-    "LGu6SQYwIuzO2AH2Pu+xoABkNzsAwLdAhFAD04ZRuvi9KMliQkI4VbxJf9ckOlwgEAEEvADAt0DXkUZp"
-    "nxXw82Zjm2Cdk0UepuIW3n/4mJcIhMS7AMCaBUD0SUGnJQDk7TqprdQWAMC0oFoQKkAIyWjnUKDPQFnJ"
-    "mnP7epL4ewBBO4B5Xyit9EnR+kesJJgAHccf/HjVB9cAwJoEoPugDN5lAPHAJKQAwVMFYNL4GcQDKDJo"
-    "AEr8+FKYCZmTKoEKAMFvwXVwWoDf/oWk9cDlHrWRnv8lvek60PX1+jKrnWh76L8Ja3UBMIyz65Cz8brE"
-    "a7BKQOsk0OgXyOzczOlQfHSJLxYq19qPnRcelZei7dQbAUqKnvj4Fs3AS/dL15/ZPrzzHHABAP/Z"
-)
-_DEEP = (
-    "/0//UQApQAAAAABGAAAABgAAAAAAAAAAAAAARgAAAAYAAAAAAAAAAAABDwEB/1AACAACAAAACf9SAAwA"
-    "AgABAAEEBEAB/1wAByCIiIiI/5AACgAAAAAB0gAB/5PAAC+8wAsAz/Gj/2fi1/wv8DH+iXsx/zQ9Xj89"
-    "r8VfxiPs8+6C+fk68j2Hrl1fkuPOU+Bi8ek2tjtprcFeRKOkM8sC5jkxqjjjr/Ev7lh78i12T884c+qv"
-    "7Zc2ks71gj3fiFiwpHQGGsjKyvmujGZlPUq2nfdaBkuK/MfFpaWzREpkne7L4WPhFfCI99J29HplOt68"
-    "fBwHXsmNwi6dRjpXJGOGy/kx9oo38lz6R92VPq5kkAaXhrUMWU57Lr3QJJXxaWJLHf4AAUJfv77P2tb7"
-    "b99/ff339zQgA+ZBwFspigZQMcCrVOgA1VCADGQgAxkIAMZCQDMyA8AAL2KAAF6xAACcmXNmZmZmZmZm"
-    "ZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZqI36E3OzJkzZ86cOXPmzJkzZ86cOXMGkAFUyP4ALBdv3399"
-    "/ff3399/ff339zOLeajGoxqMajGoxqMajGoxtAL+n+Mc5zjHOc5xjnOc4xznOMc5znGOc5zjHOc4xznO"
-    "cY5znOMc5zjHOc5xjnOc43Acjv8ACgtRSgb95Sgb95Sgb95Sgb95Sgb95Sgb95Sgb95Sgb60D3YC/v8O"
-    "BQ92AP/Z"
-)
-# Between them these use every kernel, and both widths of coefficient.
-_TRIALS: list[tuple[list[str], dict[str, Any]]] = [
-    ([_CLASSIC, _LOSSY], {}),
-    ([_CLASSIC, _DEEP], {}),
-    ([_CLASSIC], {"size": (5, 6), "color": np.array([[1]])}),
+# Each way of storing a sample. A region that passes the edge adds a fill.
+_BEYOND = (-1, 1, 9, 12)
+_OPTIONS: list[dict[str, Any]] = [
+    {},
+    {"region": _BEYOND, "flip": (True, True), "layout": "NCHW", "dtype": mx.int32},
+    {"scale": 0.3, "offset": -7.0, "dtype": mx.bfloat16},
+    {"scale": 0.3, "clip": (9, 9999), "dtype": mx.float16, "layout": "NCHW"},
+    {"scale": 0.7, "offset": -9.0, "dtype": mx.uint32},
+    {"scale": 0.7, "offset": -99.0, "dtype": mx.int8, "channels": [0]},
+    {"size": (5, 7), "region": _BEYOND, "dtype": mx.float32, "fill": 3},
 ]
 
-_lock = threading.Lock()
-_faults: dict[str, str | None] = {}  # by back end
-_warned: set[str] = set()
+
+class Trial(NamedTuple):
+    name: str
+    options: int  # an index into _OPTIONS
+    job: Job
+
+    @property
+    def may_round(self) -> bool:
+        return "lossy" in self.name or self.options > 1
 
 
-def _fault(backend: str, stream: Stream) -> str | None:
-    resources = Resources(1, 0)
-    gpu = launches.Gpu(resources, backend, stream, KernelOptions())
-    gpu.precompile()
-    for texts, options in _TRIALS:
-        batch = gather([base64.b64decode(text) for text in texts])
-        native = _core.Options(**options)
-        plan = _core.plan(batch, native, resources.pool, True, 2**30, 2**30, False, {})
-        shapes: list[Shape] = list(plan.shapes())
-        expected, _ = Cpu(resources, "reference").start(plan, shapes, False)()
-        got, corrupt = gpu.start(plan, shapes, planar=False)()
-        for text, ours, theirs in zip(texts, got, expected, strict=True):
-            error = np.abs(np.asarray(ours).astype(int) - np.asarray(theirs)).max()
-            if corrupt or error > (text is _LOSSY or bool(options)):
-                return f"a test image is off by up to {error} from the CPU's"
-    return None
+@cache
+def trials() -> list[Trial]:
+    """The files were written by tests/support/trials.py."""
+    files = json.loads(Path(__file__).with_name("trials.json").read_text())
+    pool, made = _core.ThreadPool(1, 0), []
+    for index, options in enumerate(_OPTIONS):
+        native = _options.build(_options.check(options, 1))
+        for name, text in files.items():
+            batch = gather([base64.b64decode(text)])
+            plan = _core.plan(batch, native, pool, True, 2**30, 2**30, False, {})
+            job = Job(plan, plan.shapes(), mx.Device(mx.cpu), KernelOptions())
+            made.append(Trial(name, index, job))
+    return made
 
 
-def may_work(backend: str) -> bool:
-    """False once the check has failed. It does not run the check."""
-    return _faults.get(backend) is None
+def jobs_of(variant: Variant, trial: Trial, part: _core.Part) -> set[tuple[int, ...]]:
+    """What the trial would show of the variant: kinds, widths and ways of storing."""
+    steps = part.steps()
+    # The last wavelet launch stores the samples, for the user or for a resize.
+    storing = len(steps) - 1 - 2 * (steps[-1][0] is _core.Kernel.resize)
+    return {
+        (kind, part.narrow, trial.options if i >= storing else -1)
+        for i, (kernel, kinds, *_) in enumerate(steps)
+        if SPECS[kernel] is variant.spec and variant.can_run(kinds)
+        for kind in range(kinds.bit_length())
+        if kinds >> kind & 1
+    }
 
 
-def works(backend: str, stream: Stream, insist: bool) -> bool:
-    """If not, this raises if the caller insists on the back end, else warns once."""
-    with _lock:
-        if backend not in _faults:
+class Checks:
+    """What is known of one GPU in this process."""
+
+    def __init__(self, backend: str, index: int) -> None:
+        self._backend, self._index = backend, index
+        self.fault: str | None = None
+        self.rounds_otherwise = False  # but within the standard's tolerance
+        self._passed: set[Variant] = set()
+        self._lock = threading.Lock()  # held while checking
+        self._thread: threading.Thread | None = None
+        self._flights: Flights | None = None
+        self._has_warned = self._exiting = False
+
+    @property
+    def agrees(self) -> bool:
+        """Whether it has given the CPU's very bits so far."""
+        return not self.fault and not self.rounds_otherwise
+
+    def ready(self, variants: set[Variant]) -> bool:
+        """Whether they have all passed. If not, a thread is set to check them."""
+        if variants <= self._passed:
+            return self.agrees
+        if not self._thread or not self._thread.is_alive():
+            self._thread = threading.Thread(
+                target=self.wait_for, args=[variants], name="mlx-j2k check", daemon=True
+            )
+            atexit.unregister(self._stop)
+            atexit.register(self._stop)
+            self._thread.start()
+        return False
+
+    def wait_for(self, variants: set[Variant]) -> None:
+        """Checks those that have not been checked, unless a fault is known."""
+        if variants <= self._passed:
+            return
+        with self._lock:
             try:
-                _faults[backend] = _fault(backend, stream)
-            except (RuntimeError, ValueError, OSError, AttributeError) as error:
-                _faults[backend] = f"its kernels do not run: {error}"
-    fault = _faults[backend]
-    if fault is None:
-        return True
-    name = mx.device_info(_devices.device_of(stream))["device_name"]
-    message = (
-        f"[decode] The {backend} back end failed its check on {name} "
-        f"({platform.platform()}, MLX {version('mlx')}): {fault}. Please report "
-        "this, with the output of `mlx-j2k doctor`."
-    )
-    if insist:
-        raise BackendUnavailableError(message)
-    if backend not in _warned:
-        _warned.add(backend)
-        warnings.warn(f"{message} Decoding on the CPU.", RuntimeWarning, stacklevel=2)
-    return False
+                self.fault = self.fault or self._fault_in(variants - self._passed)
+            except (RuntimeError, ValueError, OSError) as error:
+                self.fault = f"its kernels do not run: {error}"
+
+    def require(self, variants: set[Variant]) -> None:
+        self.wait_for(variants)
+        if self.fault:
+            raise BackendUnavailableError(self._message())
+
+    def require_the_commonest(self) -> None:
+        """Those of the first trial, a lossless classic RGB image."""
+        try:
+            launcher = self._launcher(KernelOptions())
+            variants = launcher.variants(launcher.split(trials()[0].job))
+        except (RuntimeError, OSError) as error:
+            self.fault, variants = f"its kernels do not run: {error}", set()
+        self.require(variants)
+
+    def warn(self) -> None:
+        """Tells of a fault, once."""
+        if self.fault and not self._has_warned:
+            self._has_warned = True
+            message = f"{self._message()} Decoding on the CPU."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _message(self) -> str:
+        device = mx.Device(_devices.gpu_device().type, self._index)
+        return (
+            f"[decode] The {self._backend} back end failed its check on "
+            f"{mx.device_info(device)['device_name']} ({platform.platform()}, MLX "
+            f"{version('mlx')}): {self.fault}. Please report this, with the output of "
+            "`mlx-j2k doctor`."
+        )
+
+    def _stop(self) -> None:
+        """A compiler that is still running as the process ends could crash it."""
+        self._exiting = True
+        if self._thread:
+            self._thread.join()
+
+    def _launcher(self, options: KernelOptions) -> Launcher:
+        launcher = Launcher(Resources(1, 1 << 20), self._backend, self._index, options)
+        # Metal compiles within a launch, which must not hold up the users' streams.
+        device = mx.Device(_devices.gpu_device().type, self._index)
+        launcher.flights = self._flights = self._flights or Flights(device, 0)
+        return launcher
+
+    def _fault_in(self, variants: set[Variant]) -> str | None:
+        arguments = {p for v in variants for p in v.arguments if p[0] in PARAMETERS}
+        launcher = self._launcher(KernelOptions(sorted(arguments, key=str)))
+        launcher.prefer(variants)
+        chosen = choose_trials(launcher, variants, self._passed)
+        if self._backend == "cuda":
+            needed = variants.union(*(launcher.variants(parts) for _, parts in chosen))
+            kernels.compile_cuda(needed, launcher.limits.architecture)
+        cpu = Cpu(Resources(1, 0), "reference")
+        for trial, parts in chosen:
+            if self._exiting:
+                return None
+            (expected,) = cpu.stage(trial.job)()().arrays
+            decoded = launcher.stage(trial.job, parts)()()
+            (got,) = decoded.arrays
+            if decoded.corrupt or not self._is_close(trial, got, expected):
+                return f"the test image {trial.name!r} differs from the CPU's"
+        self._passed |= variants
+        return None
+
+    def _is_close(self, trial: Trial, got: mx.array, expected: mx.array) -> bool:
+        # float32 holds every value of the trials exactly.
+        a, b = (np.array(x.astype(mx.float32, stream=mx.cpu)) for x in (got, expected))
+        if a.tobytes() == b.tobytes():
+            return True
+        inexact = mx.issubdtype(got.dtype, mx.floating)
+        # Rounding may move a sample by one, and then its type's last bit.
+        allowed = 1.01 + abs(b) * (mx.finfo(got.dtype).eps if inexact else 0)
+        close = trial.may_round and bool((abs(a - b) <= allowed).all())
+        self.rounds_otherwise |= close
+        return close
+
+
+def choose_trials(
+    launcher: Launcher, variants: set[Variant], compiled: set[Variant]
+) -> list[tuple[Trial, list[_core.Part]]]:
+    """Enough to show all that any trial can, with few other kernels to compile."""
+    split = [(trial, launcher.split(trial.job)) for trial in trials()]
+    split.sort(key=lambda s: len(launcher.variants(s[1]) - variants - compiled))
+    shown: set[object] = set()
+    chosen = []
+    for trial, parts in split:
+        jobs = {(v, job) for v in variants for job in jobs_of(v, trial, *parts)}
+        if not jobs <= shown:
+            shown |= jobs
+            chosen.append((trial, parts))
+    return chosen
+
+
+@cache
+def checks_of(backend: str, index: int) -> Checks:
+    return Checks(backend, index)

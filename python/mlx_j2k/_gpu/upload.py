@@ -1,54 +1,57 @@
-"""Decodes on the cores for a CUDA stream, through pinned memory.
+"""The back end that decodes on the cores for a CUDA stream, through pinned memory.
 
 An array that is written on the host would reach the GPU page by page.
 """
 
 import itertools
 import math
+import time
+from functools import partial
 
 import mlx.core as mx
 import numpy as np
 
-from .. import _core, _devices
+from .. import _devices
+from .._backend import Decoded, Finish, Job, Start
 from .._cpu import Cpu
-from .._devices import Stream
-from .._kernel_options import KernelOptions
-from .._types import DTYPES, Finish, Shape
-from .launches import Gpu
+from .backend import Gpu
 
 
-def helps(stream: Stream, size: int) -> bool:
-    on_gpu = _devices.device_of(stream).type == mx.gpu
-    return on_gpu and _devices.gpu_backend() == "cuda" and 0 < size < 2**30
+class Uploading:
+    name = "cpu"
 
+    def __init__(self, cpu: Cpu, gpu: Gpu) -> None:
+        self._cpu, self._gpu = cpu, gpu
 
-def start(
-    cpu: Cpu,
-    plan: _core.Plan,
-    shapes: list[Shape],
-    background: bool,
-    stream: Stream,
-    kernel: KernelOptions,
-) -> Finish:
-    resources, dtype = cpu.resources, DTYPES[plan.type]
-    sizes = (-(-math.prod(shape) * dtype.size // 16) * 16 for shape in shapes)
-    *starts, end = itertools.accumulate(sizes, initial=0)
-    pinned = Gpu(resources, "cuda", stream, kernel).pinned(end + 16)
-    buffers = [pinned[start:] for start in starts]
-    wait = cpu.start_into(plan, buffers, background)
+    def stage(self, job: Job) -> Start:
+        launcher = self._gpu.launcher()
+        if not 0 < job.nbytes < 2**30:
+            return self._cpu.stage(job)
+        self._gpu.checks.wait_for(launcher.transfer_variants)
+        if self._gpu.checks.fault:
+            return self._cpu.stage(job)
+        return partial(self._start, job)
 
-    def finish() -> tuple[list[mx.array], list[int]]:
-        corrupt, own = wait(), _devices.usable(stream)
-        ready = np.frombuffer(pinned, np.uint32)
-        ready[end // 4] = end // 16
-        words = Gpu(resources, "cuda", own, kernel).pull(ready.ctypes.data, end // 16)
-        flat = mx.view(words, dtype, stream=own)
-        arrays = [
-            mx.as_strided(flat, shape, offset=start // dtype.size, stream=own)
-            for shape, start in zip(shapes, starts, strict=True)
-        ]
-        mx.eval(arrays)
-        resources.give("pinned", pinned)
-        return arrays, corrupt
+    def _start(self, job: Job) -> Finish:
+        launcher, dtype = self._gpu.launcher(), job.dtype
+        sizes = (-(-math.prod(shape) * dtype.size // 16) * 16 for shape in job.shapes)
+        *starts, end = itertools.accumulate(sizes, initial=0)
+        pinned = launcher.pinned(end + 16)
+        wait = self._cpu.start_into(job, [pinned[start:] for start in starts])
 
-    return finish
+        def finish() -> Decoded:
+            corrupt, seconds = wait()
+            began, stream = time.perf_counter(), _devices.usable(job.stream)
+            np.frombuffer(pinned, np.uint32)[end // 4] = end // 16  # all is ready
+            words = launcher.pull(pinned, end // 16, stream)
+            flat = mx.view(words, dtype, stream=stream)
+            arrays = [
+                mx.as_strided(flat, shape, offset=start // dtype.size, stream=stream)
+                for shape, start in zip(job.shapes, starts, strict=True)
+            ]
+            mx.eval(arrays)
+            self._gpu.resources.give("pinned", pinned)
+            seconds += time.perf_counter() - began
+            return Decoded("cpu", arrays, corrupt, seconds)
+
+        return finish

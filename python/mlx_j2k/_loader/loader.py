@@ -263,7 +263,7 @@ class Loader:
     ) -> tuple[Samples, Pending]:
         if prepared is None:
             prepared = self._prepare(batch)
-        options, dtype = prepared._checked, self._dtype
+        options, dtype = prepared._request.options, self._dtype
         if dtype is None or self._dtype_given:
             return batch, self._decoder.submit(prepared)
         scaled = options.get("scale") is not None or options.get("offset") is not None
@@ -273,7 +273,7 @@ class Loader:
                 "sample has a scale or offset. Give the Loader a dtype."
             )
         # The workers began before the first batch had fixed the type.
-        late = {"dtype": dtype} if options["dtype"] is None else {}
+        late: dict[str, Any] = {"dtype": dtype} if options["dtype"] is None else {}
         return batch, self._decoder.submit(prepared, **late)
 
     def _finish(self, batch: Samples, pending: Pending) -> Samples:
