@@ -15,7 +15,7 @@ import os
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -107,33 +107,32 @@ class Patches:
         if not args.anywhere:
             corners -= corners % self.side
         self.regions = [(y, x, self.side, self.side) for y, x in corners.tolist()]
-        # Spare batches keep each feed working ahead up to the last timed step.
-        batches = args.warmup + args.steps + 3
-        self.order = rng.integers(len(corners), size=(batches, args.batch_size))
+        # Four batches in turn, so that all fit on the device once decoded. Spare
+        # ones keep each feed working ahead up to the last timed step.
+        self.distinct = rng.permutation(len(corners)).reshape(4, -1)
+        self.order = self.distinct[np.arange(args.warmup + args.steps + 3) % 4]
 
         self.pixels = j2k.decode([self.slide] * len(corners), region=self.regions)
         red, _, blue = np.array(self.pixels[:, ::8, ::8]).mean(axis=(1, 2)).T
         self.labels = (red - blue > np.median(red - blue)).astype(np.int32)
 
     def from_loader(self) -> Batches:
-        samples = [
-            {
-                "image": self.slide,
-                "options": {"region": self.regions[i]},
-                "label": self.labels[i],
-            }
-            for i in self.order.flat
-        ]
-        size = self.order.shape[1]
-        for batch in j2k.Loader(
-            samples, size, scale=SCALE, offset=OFFSET, dtype=getattr(mx, self.dtype)
-        ):
+        order = np.tile(self.distinct.ravel(), len(self.order))  # It works far ahead.
+        loader = j2k.Loader(
+            [{"image": self.slide, "label": label} for label in self.labels[order]],
+            self.order.shape[1],
+            region=np.array(self.regions)[order],
+            scale=SCALE,
+            offset=OFFSET,
+            dtype=getattr(mx, self.dtype),
+        )
+        for batch in itertools.islice(loader, len(self.order)):
             yield batch["image"], batch["label"]
 
     def from_arrays(self) -> Batches:
-        """The upper bound: every patch is decoded, and on the device already."""
-        for indices in self.order:
-            yield self.normalised(self.pixels[mx.array(indices)], indices)
+        """The upper bound: every batch is on the device before the first step."""
+        batches = [self.normalised(self.pixels[mx.array(i)], i) for i in self.distinct]
+        return itertools.islice(itertools.cycle(batches), len(self.order))
 
     def from_imagecodecs(self) -> Batches:
         """OpenJPEG on a thread for each core, two batches ahead of the model."""
@@ -177,19 +176,17 @@ class Patches:
     def normalised(
         self, pixels: mx.array, indices: np.ndarray
     ) -> tuple[mx.array, mx.array]:
-        return normalise(pixels, self.dtype), mx.array(self.labels[indices])
+        """Evaluated, as the Loader's are, so that every feed times the same step."""
+        image = (pixels * SCALE + OFFSET).astype(getattr(mx, self.dtype))
+        mx.eval(image)
+        return image, mx.array(self.labels[indices])
 
 
-@mx.compile
-def normalise(pixels: mx.array, dtype: str) -> mx.array:
-    return (pixels * SCALE + OFFSET).astype(getattr(mx, dtype))
-
-
-def train(batches: Batches, args: argparse.Namespace) -> tuple[float, float]:
-    """Returns images a second and the mean loss, both after the warm-up."""
+def make_step(width: int, dtype: mx.Dtype) -> tuple[Callable, list]:
+    """Returns the training step of a new model, and the state that it changes."""
     mx.random.seed(0)
-    model = ResNet(args.width)
-    model.set_dtype(getattr(mx, args.dtype))
+    model = ResNet(width)
+    model.set_dtype(dtype)
     optimizer = optim.SGD(0.01, momentum=0.9)
     state = [model.state, optimizer.state]
 
@@ -202,6 +199,12 @@ def train(batches: Batches, args: argparse.Namespace) -> tuple[float, float]:
         optimizer.update(model, grads)
         return loss
 
+    return step, state
+
+
+def train(batches: Batches, args: argparse.Namespace) -> tuple[float, float]:
+    """Returns images a second and the mean loss, both after the warm-up."""
+    step, state = make_step(args.width, getattr(mx, args.dtype))
     losses, times = [], [time.perf_counter()]
     for x, y in itertools.islice(batches, args.warmup + args.steps):
         losses.append(step(x, y))

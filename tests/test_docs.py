@@ -30,6 +30,7 @@ def folder(tmp_path_factory):
         tile = stain[32 * i :, :256][:256].copy()
         data = classic(tile, lossless=False, codecformat="jp2")
         (folder / "tiles" / f"{i}.jp2").write_bytes(data)
+        (folder / f"mask{i}.j2k").write_bytes(classic(tile[..., :1] // 100))
     (folder / "photo.jp2").write_bytes(
         classic(skimage.data.astronaut(), codecformat="jp2")
     )
@@ -57,6 +58,7 @@ def run(page, folder):
     names = {
         "paths": paths,
         "files": [path.read_bytes() for path in paths],
+        "mask_paths": sorted(folder.glob("mask*.j2k")),
         "labels": list(range(8)),
         "flips": [(i % 2 == 1, i % 3 == 1) for i in range(8)],
         "boxes": [(100 * i, 700 - 100 * i, 128, 128) for i in range(8)],

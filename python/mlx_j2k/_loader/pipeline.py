@@ -1,0 +1,125 @@
+"""Keeps batches at each stage: read and staged by workers, then in flight."""
+
+import itertools
+import statistics
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from functools import partial
+
+import numpy as np
+
+from .._result import Staged
+from .batch import Batch
+from .keys import packed
+from .options import Indices
+from .outputs import Outputs
+from .reader import Reader, Request
+from .workers import Workers
+
+# By default, as many batches are prepared ahead as fit in these bytes when
+# decoded, within these counts. More than the most do not make a GPU faster.
+_AHEAD_BYTES, _LEAST_AHEAD, _MOST_AHEAD = 1 << 30, 2, 6
+
+
+class _Job:
+    """A worker takes it as far as it may, and the loop's thread does the rest."""
+
+    def __init__(self, batch: Batch, read: Request | Callable[[], Request]) -> None:
+        self.batch = batch
+        self.read = read
+        self.staged: list[Staged] = []
+
+    def request(self) -> Request:
+        if not isinstance(self.read, Request):
+            self.read = self.read()
+        return self.read
+
+
+class Pipeline:
+    def __init__(
+        self, reader: Reader, outputs: Outputs, batch_size: int, prefetch: int | None
+    ) -> None:
+        self._reader = reader
+        self._outputs = outputs
+        self._batch_size = batch_size
+        self._prefetch = prefetch
+        # The seconds that the loop lately spent on a batch, outside the Loader.
+        self.steps: deque[float] = deque(maxlen=5)
+
+    def batches(
+        self, order: Indices, start: int, seed: list[int]
+    ) -> Generator[Batch, None, None]:
+        """Decodes `order[start:]`. An exception waits for its batch's turn."""
+        workers = Workers()
+        starts = iter(range(start, len(order), self._batch_size))
+        ahead: deque[Future[_Job]] = deque()
+        flying: deque[Callable[[], Batch] | Exception] = deque()
+
+        def top_up(count: int) -> None:
+            for at in itertools.islice(starts, max(count - len(ahead), 0)):
+                job = partial(self._load, order, at, seed, workers)
+                ahead.append(workers.submit(job, self._ahead()))
+
+        def upcoming() -> Iterator[Request]:
+            for i in itertools.count():
+                top_up(i + max(self._ahead(), 1))
+                if i == len(ahead) or ahead[i].exception():
+                    return
+                yield ahead[i].result().request()
+
+        def launch() -> None:
+            """Waits for a worker only if nothing else would be in flight."""
+            if not flying:
+                top_up(max(self._ahead(), 1))
+            most = max(self._ahead() - 1, 1)
+            while ahead and len(flying) < most and (not flying or ahead[0].done()):
+                try:
+                    flying.append(self._start(ahead.popleft().result()))
+                except Exception as error:
+                    flying.append(error)
+
+        try:
+            if not self._outputs.settled:
+                self._outputs.settle(upcoming())
+            launch()
+            while flying:
+                finish = flying.popleft()
+                if isinstance(finish, Exception):
+                    raise finish
+                launch()
+                batch = finish()
+                del finish  # and with it the batch's sources and plan
+                # Last, so that a worker takes the GIL when the model lets go of it.
+                top_up(self._ahead())
+                yield batch
+        finally:
+            workers.close()
+
+    def _ahead(self) -> int:
+        if self._prefetch is not None:
+            return self._prefetch
+        fit = _AHEAD_BYTES // (self._outputs.batch_bytes or _AHEAD_BYTES)
+        return min(max(fit, _LEAST_AHEAD), _MOST_AHEAD)
+
+    def _load(self, order: Indices, at: int, seed: list[int], workers: Workers) -> _Job:
+        indices = order[at : at + self._batch_size].copy()
+        batch = Batch(indices, np.arange(at, at + len(indices)))
+        job = _Job(batch, self._reader.read(indices, seed, workers.stop))
+        if isinstance(job.read, Request) and self._outputs.settled:
+            self._stage(job)
+        return job
+
+    def _stage(self, job: _Job) -> None:
+        request, steps = job.request(), list(self.steps)
+        step = statistics.median(steps) if steps else None
+        job.staged = self._outputs.stage(request, step)
+        job.batch.keys = request.keys
+        if not request.sources.errors:  # else a bad sample's values may not fit
+            job.batch.keys = {key: packed(each) for key, each in request.keys.items()}
+
+    def _start(self, job: _Job) -> Callable[[], Batch]:
+        if not job.staged:
+            self._stage(job)
+        pending = self._outputs.start(job.staged)
+        return partial(self._outputs.finish, job.batch, job.request(), pending)
