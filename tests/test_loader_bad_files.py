@@ -70,6 +70,43 @@ def test_one_damaged_header(decoder, fixed):
         check_epoch(odd, turn % 11, 3, errors=errors, decoder=decoder, **fixed)
 
 
+@pytest.mark.parametrize("odd", [(1, 1, 3), (16, 24, 4)])
+@pytest.mark.parametrize("at, batch_size", [(0, 2), (10, 5), (4, 1)])
+def test_impossible_options_from_an_odd_file(odd, at, batch_size):
+    def transform(sample, rng):
+        image = j2k.open(sample["file"])
+        height, width, channels = image.shape
+        region = (0, 0, height // 2 * 2, width // 2 * 2)
+        options = {"region": region, "scale": np.ones(channels)}
+        return {"image": image, "options": options, "label": sample["label"]}
+
+    settings = {"transform": transform, "shape": (16, 24, 3), "errors": "fill"}
+    batches = check_epoch(classic(picture(odd)), at, batch_size, **settings)
+    assert not gathered(batches, "ok")[at]
+
+
+def test_impossible_options_for_a_whole_batch_are_raised():
+    def empty(indices, shapes, rng):
+        return {"region": np.zeros((len(indices), 4), int)}
+
+    with pytest.raises(ValueError, match="region to be of positive size") as caught:
+        list(j2k.Loader(FILES, 4, batch_transform=empty, size=(8, 8), errors="skip"))
+    assert not isinstance(caught.value, j2k.DecodeError)
+
+
+@pytest.mark.parametrize("shape", [None, (16, 24, 3)])
+def test_a_file_for_which_the_back_end_refuses_the_batch(monkeypatch, shape):
+    monkeypatch.setattr(j2k._devices, "host_memory", lambda: 20_000)
+    samples = [FILES[0], classic(picture((128, 128, 3))), FILES[2]]
+    with j2k.Decoder("cpu", mx.cpu) as decoder:
+        loader = j2k.Loader(samples, 3, errors="skip", shape=shape, decoder=decoder)
+        assert indices(loader) == [[0, 2]]
+        with pytest.raises(j2k.LimitError):
+            list(j2k.Loader(samples[1:2], 3, decoder=decoder))
+        with pytest.raises(j2k.LimitError):  # No one file is to blame.
+            list(j2k.Loader(FILES * 2, 22, errors="skip", shape=shape, decoder=decoder))
+
+
 def test_shape_makes_any_other_a_bad_sample():
     samples = [FILES[0], io.BytesIO(FILES[1]), ODD["small"]]
     with pytest.raises(ValueError, match=r"sample 2\. .*Loader\(shape=\)") as caught:

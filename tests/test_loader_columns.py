@@ -176,6 +176,13 @@ def test_rows_are_checked_at_once_but_not_copied():
         j2k.Loader(samples, 4, region=regions)
 
 
+def test_factors_by_channel_may_have_leading_axes():
+    own = {"scale": np.full((1, 1, 3), 2.0)}
+    samples = [{"image": FILES[0], "options": own}, {"image": FILES[1]}]
+    got = gathered(j2k.Loader(samples, 2, scale=[[1, 2, 3]]))
+    assert_close(got, [PIXELS[0] * 2.0, PIXELS[1] * [1, 2, 3]], 0)
+
+
 def test_rows_may_be_none():
     assert_close(gathered(j2k.Loader(FILES, 4, region=[None] * 11)), PIXELS, 0)
 

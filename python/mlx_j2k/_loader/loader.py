@@ -113,10 +113,13 @@ class Loader:
         masks, shape = _masks(masks), _shape(shape, table.shared.get("size"))
         depth = shape[0] if shape and len(shape) == 4 else None
         decoder = default_decoder() if decoder is None else decoder
+        sized = shape is not None or table.shared.get("size") is not None
+        survives = sized and errors != "raise"
         reader = Reader(
-            samples, table, transform, batch_transform, masks, depth, decoder
+            samples, table, transform, batch_transform, masks, depth, survives, decoder
         )
-        self._outputs = Outputs(decoder, table.shared, masks, shape, errors, size)
+        votes = survives and size > 1  # A batch of one cannot mix channels.
+        self._outputs = Outputs(decoder, table.shared, masks, shape, errors, votes)
         self._pipeline = Pipeline(reader, self._outputs, size, prefetch)
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 """A Loader's options: those that all samples share, and those with a row for each."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _options
+from .._errors import DecodeError, UnsupportedError
 from .._option_checks import by_channel
 
 Indices = NDArray[np.int64]
@@ -27,7 +29,7 @@ class OptionTable:
         self._rows: dict[str, Any] = {}
         for name, value in options.items():
             value = on_host(value)
-            if is_per_image(name, value) and len(value) == count:
+            if _has_rows(name, value, count):
                 self._rows[name] = value
             else:
                 self.shared[name] = value
@@ -73,9 +75,10 @@ def on_host(value: Any) -> Any:
     return np.asarray(value)[()] if hasattr(value, "__array__") else value
 
 
-def is_per_image(name: str, value: Any) -> bool:
-    """Whether an option's value has the extra leading axis."""
-    if name not in _PER_IMAGE:
+def _has_rows(name: str, value: Any, count: int) -> bool:
+    """Whether an option's value has an extra leading axis, of length `count`."""
+    listed = isinstance(value, list | tuple) or np.ndim(value) > 0
+    if name not in _PER_IMAGE or not listed or len(value) != count:
         return False
     axes = 0
     while isinstance(value, list | tuple):
@@ -102,13 +105,15 @@ def with_own(options: dict[str, Any], own: list[Mapping[str, Any]]) -> dict[str,
     for name in names:
         rows: Any = options.get(name)
         default = _PER_IMAGE[name].neutral
-        if not is_per_image(name, rows):
+        if not _has_rows(name, rows, len(own)):
             default = default if rows is None else rows
             rows = [default] * len(own)
         values = [mine.get(name, row) for mine, row in zip(own, rows, strict=True)]
         values = [default if value is None else value for value in values]
         if name in ("scale", "offset"):
-            values = by_channel(on_host(values))
+            values = by_channel(
+                [v if type(v) is float else np.ravel(on_host(v)) for v in values]
+            )
         merged[name] = values
     return merged
 
@@ -117,8 +122,39 @@ def rows_of(options: dict[str, Any], count: int, slots: ArrayLike) -> dict[str, 
     """From the options of a batch of `count`, those of a batch of these slots."""
     rows = np.asarray(slots)
     return {
-        name: take(value, rows)
-        if is_per_image(name, value) and len(value) == count
-        else value
+        name: take(value, rows) if _has_rows(name, value, count) else value
         for name, value in options.items()
     }
+
+
+def without_refused(
+    options: dict[str, Any], count: int
+) -> tuple[dict[str, Any], dict[int, DecodeError]]:
+    """The options of a batch, and the errors of the slots whose rows are refused.
+
+    A transform can make such a row of an odd file, as an empty region of a tiny
+    one. If all of several rows are refused, the fault is the transform's own.
+    """
+    try:
+        _options.check(options, count)
+        return options, {}
+    except ValueError:
+        pass
+    errors: dict[int, DecodeError] = {}
+    slots_by_width: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+    for slot in range(count):
+        try:
+            checked = _options.check(rows_of(options, count, [slot]), 1)
+            width = tuple(np.size(checked.get(k, 1)) for k in ("scale", "offset"))
+            slots_by_width[width].append(slot)
+        except ValueError as error:
+            errors[slot] = UnsupportedError(str(error))
+    if not slots_by_width:
+        shared = {k: v for k, v in options.items() if not _has_rows(k, v, count)}
+        return (shared, errors) if count == 1 else (options, {})
+    # On a tie the narrower wins, since the usual oddity is an added alpha channel.
+    usual = max((slots_by_width[width] for width in sorted(slots_by_width)), key=len)
+    for slot in set(range(count)) - {*usual, *errors}:
+        errors[slot] = UnsupportedError("Its scale or offset has an unusual length.")
+    slots = [usual[0] if slot in errors else slot for slot in range(count)]
+    return rows_of(options, count, slots), errors

@@ -46,7 +46,7 @@ class Outputs:
         masks: tuple[str, ...],
         shape: Shape | None,
         errors: str,
-        batch_size: int,
+        votes: bool,
     ) -> None:
         self._decoder = decoder
         self._errors = errors
@@ -57,9 +57,7 @@ class Outputs:
         if shape:
             self._image.shape = shape[-3:]
         self._all = [self._image, *map(_Output, masks)]
-        # Then only channels can differ, and an odd file must not end the epoch.
-        sized = shape is not None or shared.get("size") is not None
-        self._votes = sized and errors != "raise" and batch_size > 1
+        self._votes = votes  # whether the first samples settle the channels
         self.batch_bytes = 0  # of the latest batch's arrays
 
     @property

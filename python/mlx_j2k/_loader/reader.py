@@ -23,6 +23,7 @@ from .options import (
     rows_of,
     take,
     with_own,
+    without_refused,
 )
 from .sources import Sources
 
@@ -74,36 +75,25 @@ class Request:
     keys: Keys
 
 
+@dataclass
 class Reader:
-    def __init__(
-        self,
-        samples: Dataset,
-        options: OptionTable,
-        transform: Transform | None,
-        batch_transform: BatchTransform | None,
-        masks: tuple[str, ...],
-        depth: int | None,
-        decoder: Decoder,
-    ) -> None:
-        self._samples = samples
-        self._options = options
-        self._transform = transform
-        self._batch_transform = batch_transform
-        self._masks = masks
-        self._depth = depth
-        self._decoder = decoder
-        self._of_patches = hasattr(samples, "_loader_options")
-        whole = self._of_patches and not transform and _gives_columns(samples)
-        self._columns = cast(ColumnDataset, samples)._columns if whole else None
+    samples: Dataset
+    table: OptionTable
+    transform: Transform | None
+    batch_transform: BatchTransform | None
+    masks: tuple[str, ...]
+    depth: int | None  # that each sample must have
+    survives: bool  # whether no one file may end an epoch
+    decoder: Decoder
 
     def read(
         self, indices: Indices, seed: list[int], stop: threading.Event
     ) -> Request | Callable[[], Request]:
         """Calls no MLX. If the samples need it, the rest is left to be called."""
-        options = self._options.of(indices)
+        options = self.table.of(indices)
         finish = partial(self._request, indices, seed)
-        if self._columns:
-            columns = self._columns(indices)
+        if self._of_patches and not self.transform and _gives_columns(self.samples):
+            columns = cast(ColumnDataset, self.samples)._columns(indices)
             return finish(columns, options | columns.options, [])
         samples, errors = self._fetch(indices, seed, stop)
         keys = _keys_of(samples, indices)
@@ -111,24 +101,28 @@ class Reader:
         own = [{} if mine is ABSENT else mine or {} for mine in own]
         finish = partial(finish, Columns(images, {}, {**keys}, errors), options, own)
         values = list(chain.from_iterable(map(dict.values, own)))
-        read = [images, values, *(keys.get(key, []) for key in self._masks)]
+        read = [images, values, *(keys.get(key, []) for key in self.masks)]
         return finish if any(map(holds_mlx, read)) else finish()
+
+    @property
+    def _of_patches(self) -> bool:
+        return hasattr(self.samples, "_loader_options")
 
     def _fetch(
         self, indices: Indices, seed: list[int], stop: threading.Event
     ) -> tuple[list[Any], dict[int, DecodeError]]:
-        if type(self._samples) in (list, tuple, np.ndarray) and not self._transform:
-            return list(take(self._samples, indices)), {}
+        if type(self.samples) in (list, tuple, np.ndarray) and not self.transform:
+            return list(take(self.samples, indices)), {}
         samples, errors = [], {}
         for slot, index in enumerate(indices.tolist()):
             if stop.is_set():
                 raise InterruptedError  # No one will ask for this batch.
             sample = None
             try:
-                sample = self._samples[index]
-                if self._transform:
+                sample = self.samples[index]
+                if self.transform:
                     rng = np.random.default_rng([*seed, 1, index])
-                    sample = self._transform(_copied(sample), rng)
+                    sample = self.transform(_copied(sample), rng)
             except DecodeError as error:  # it opened the image, for its shape, say
                 errors[slot] = error
                 others = sample if isinstance(sample, Mapping) else {}
@@ -146,20 +140,21 @@ class Reader:
     ) -> Request:
         keys = dict(columns.keys)
         given = {"image": columns.images}
-        for key in self._masks:
+        for key in self.masks:
             given[key] = list(keys.pop(key, [ABSENT] * len(indices)))
-        sources = Sources(given, indices, columns.errors, self._depth)
-        if self._masks:
-            sources.match_masks(self._decoder)
+        sources = Sources(given, indices, columns.errors, self.depth)
+        if self.masks:
+            sources.match_masks(self.decoder)
         options = with_own(options, own)
-        if self._batch_transform:
+        if self.batch_transform:
             frames = self._frames(sources, options)
             if len(sources.errors) < len(indices):
                 rng = np.random.default_rng([*seed, 2, int(indices[0])])
-                chosen = self._batch_transform(
-                    indices.copy(), frames[:, 2:].copy(), rng
-                )
+                chosen = self.batch_transform(indices.copy(), frames[:, 2:].copy(), rng)
                 options |= _checked(chosen, frames if self._of_patches else None)
+        if self.survives and (self.transform or self.batch_transform):
+            options, refused = without_refused(options, len(indices))
+            sources.errors = refused | sources.errors
         if sources.depth:
             slots = np.arange(len(indices)).repeat(sources.depth)
             options = rows_of(options, len(indices), slots)
@@ -173,7 +168,7 @@ class Reader:
         whole = frames[:, 2] == 0  # as is a region of None, once checked
         whole[list(sources.errors)] = False
         if whole.any():
-            shapes = sources.shapes(self._decoder, "image")[:: sources.depth or 1]
+            shapes = sources.shapes(self.decoder, "image")[:: sources.depth or 1]
             frames[whole, 2:] = shapes[whole]
         # A bad sample borrows a good one's, so that it upsets no arithmetic.
         if 0 < len(bad := list(sources.errors)) < sources.count:
