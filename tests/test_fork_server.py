@@ -12,13 +12,13 @@ SCRIPT = """
 import multiprocessing
 import mlx_j2k as j2k
 
-{at_import}
-
 def total(path):
     try:
         return j2k.decode(path).sum().item()
     except RuntimeError as error:
         return error
+
+{at_import}
 
 if __name__ == "__main__":
     total("a.j2k")
@@ -45,6 +45,10 @@ def in_worker(tmp_path):
 
 def test_a_worker_decodes(in_worker):
     assert in_worker("forkserver") == f"{IMAGE.sum()}\n"
+
+
+def test_a_worker_is_refused_if_the_server_has_decoded(in_worker):
+    assert "spawn" in in_worker("forkserver", at_import="total('a.j2k')")
 
 
 def test_a_plain_fork_is_refused_even_with_no_session():
