@@ -311,17 +311,20 @@ def start_fresh(path: Path, sizes: Sizes) -> Row:
     return {
         "regions": f"{len(regions):,}",
         "s": seconds,
-        "GB": (peak_bytes() - before) / 1e9,
+        "GB more": (peak_bytes() - before) / 1e9,
+        "GB in all": peak_bytes() / 1e9,
     }
 
 
 def start(data: Data) -> Iterator[Row]:
     """To the first shuffled batch of an array of regions, in a fresh, warmed process.
 
-    GB is how far its peak of host memory rises, the array of regions included.
+    The sizes are the rise in its peak of host memory, which includes the array of
+    regions, and that peak itself.
     """
     # A spawned process would inherit this one's peak.
     context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])  # No GPU driver survives a fork.
     with ProcessPoolExecutor(1, context) as pool:
         yield pool.submit(start_fresh, data.slide, data.sizes).result()
 
