@@ -4,6 +4,8 @@ project(mlx_j2k LANGUAGES CXX)
 option(J2K_WERROR "Treat warnings as errors" OFF)
 option(J2K_PYTHON "Build the Python extension" ON)
 option(J2K_TESTS "Build the programs of tests/native" OFF)
+option(J2K_PRECOMPILE "Build faster, though a missing #include may go unseen" OFF)
+set(J2K_ONLY_LEVEL "" CACHE STRING "The one SIMD level to build, for a quick check")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -26,11 +28,26 @@ file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp csrc/cpu/reference/*.cpp)
 list(FILTER sources EXCLUDE REGEX "csrc/bindings/")
 add_library(j2k STATIC ${sources})
 target_link_libraries(j2k PUBLIC j2k_settings Threads::Threads)
+if(J2K_PRECOMPILE)
+  target_precompile_headers(
+    j2k PRIVATE <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable>
+    <functional> <map> <memory> <mutex> <optional> <span> <sstream> <thread>
+    <unordered_map> <vector>)
+endif()
+if(J2K_ONLY_LEVEL)
+  set_property(
+    SOURCE csrc/cpu/decode.cpp
+    PROPERTY COMPILE_DEFINITIONS J2K_ONLY_LEVEL=${J2K_ONLY_LEVEL}
+             J2K_ONLY_LEVEL_NAME="${J2K_ONLY_LEVEL}")
+endif()
 
 # The linker keeps the first copy of an inline function that several levels
 # share, so they are added from the most portable up.
 file(GLOB simd_sources CONFIGURE_DEPENDS csrc/cpu/simd/*.cpp)
 function(add_simd_level name)
+  if(J2K_ONLY_LEVEL AND NOT name STREQUAL J2K_ONLY_LEVEL)
+    return()
+  endif()
   string(TOUPPER ${name} upper)
   add_library(j2k_${name} OBJECT ${simd_sources})
   target_link_libraries(j2k_${name} PRIVATE j2k_settings)

@@ -9,7 +9,7 @@
 BIN := .venv/bin
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+PYTHON ?= $(shell for python in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do \
   $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
   && echo $$python && break; done)
 
@@ -29,18 +29,31 @@ endif
 SOURCES := CMakeLists.txt $(shell find csrc python tests/native -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find csrc tests bench -name '*.cpp' -o -name '*.h' -o -name metal_stdlib)
 
-.PHONY: demo test test-all bench lint macos-check neon-check sanitizer-check clean
+# QUICK=1, as in CI, shortens the checks of the other builds.
+ifdef QUICK
+MACOS_OPTIMIZE = -O0 -fno-sanitize=undefined
+FUZZ_LEVEL = $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
+RACE_LEVEL = baseline
+NEON_TESTS = --exclude-regex read_errors
+else
+MACOS_OPTIMIZE = -O1
+endif
+
+PYTEST = $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
+
+.PHONY: demo test test-all bench lint clean
+.PHONY: macos-check neon-check sanitizer-check fuzz-check race-check
 
 demo: .venv/.package
 	$(BIN)/python examples/contact_sheet.py
 
 test: .venv/.package build/samples
 	$(BIN)/ctest --test-dir build/package/tests/native --output-on-failure --no-tests=error -j $(JOBS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-all: FUZZ_SECONDS = 600
 test-all: lint test macos-check neon-check sanitizer-check
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) -m slow
 
 bench: .venv/.package
 	$(BIN)/python -m bench $(ARGS)
@@ -57,20 +70,28 @@ macos-check: .venv/.build .venv/.macos
 	nanobind=$$($(BIN)/python -c 'import nanobind; print(nanobind.include_dir())') && \
 	python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))') && \
 	find csrc -name '*.cpp' | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang c++ \
-	  -target aarch64-macos.14.0 -mcpu=apple_m1 -std=c++20 -O1 -g0 -Wall -Wextra -Werror \
-	  -DJ2K_SIMD=neon -DJ2K_NEON -Icsrc -isystem "$$nanobind" -isystem "$$python" \
-	  -c {} -o build/macos/{}.o
+	  -target aarch64-macos.14.0 -mcpu=apple_m1 -std=c++20 $(MACOS_OPTIMIZE) -g0 \
+	  -Wall -Wextra -Werror -DJ2K_SIMD=neon -DJ2K_NEON \
+	  -Icsrc -isystem "$$nanobind" -isystem "$$python" -c {} -o build/macos/{}.o
 
 neon-check: .venv/.build build/samples
 	$(BIN)/cmake -S . -B build/neon -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/$(BIN)/ninja" \
-	  --toolchain tests/native/aarch64.cmake -DJ2K_PYTHON=OFF -DJ2K_TESTS=ON -DJ2K_WERROR=ON
+	  --toolchain tests/native/aarch64.cmake -DJ2K_PYTHON=OFF -DJ2K_TESTS=ON -DJ2K_WERROR=ON \
+	  -DJ2K_PRECOMPILE=ON
 	$(BIN)/cmake --build build/neon -j $(JOBS)
-	$(BIN)/ctest --test-dir build/neon/tests/native --output-on-failure --no-tests=error -j $(JOBS)
+	$(BIN)/ctest --test-dir build/neon/tests/native --output-on-failure --no-tests=error \
+	  -j $(JOBS) $(NEON_TESTS)
+
+sanitizer-check: fuzz-check race-check
 
 FUZZ_SECONDS = 30
-sanitizer-check: .venv/.package
-	PATH="$(CURDIR)/$(BIN):$$PATH" tests/fuzz/run $(FUZZ_SECONDS)
-	PATH="$(CURDIR)/$(BIN):$$PATH" tests/fuzz/run-tsan
+fuzz-check: .venv/.package
+	PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_ARGS=-DJ2K_ONLY_LEVEL=$(FUZZ_LEVEL) \
+	  tests/fuzz/run $(FUZZ_SECONDS)
+
+race-check: .venv/.package
+	PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_ARGS=-DJ2K_ONLY_LEVEL=$(RACE_LEVEL) \
+	  tests/fuzz/run-tsan
 
 clean:
 	rm -rf .venv build

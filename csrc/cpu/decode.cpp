@@ -13,6 +13,12 @@ struct SimdLevel {
   const Kernels* kernels; // null for the reference
 };
 
+#ifdef J2K_ONLY_LEVEL // a quick check's build: see CMakeLists.txt
+std::vector<SimdLevel> supported_levels() {
+  return {
+      {"reference", nullptr}, {J2K_ONLY_LEVEL_NAME, &J2K_ONLY_LEVEL::kKernels}};
+}
+#else
 std::vector<SimdLevel> supported_levels() {
   std::vector<SimdLevel> levels{
       {"reference", nullptr}, {"baseline", &baseline::kKernels}};
@@ -33,6 +39,7 @@ std::vector<SimdLevel> supported_levels() {
 #endif
   return levels;
 }
+#endif
 
 const Kernels* kernels_of(const std::string& name) {
   for (const SimdLevel& level : supported_levels()) {

@@ -17,6 +17,9 @@ add_executable(races races.cpp)
 target_link_libraries(races PRIVATE j2k)
 if(J2K_PYTHON)
   add_dependencies(races _core)
+  # Little time is spent in the bindings, and much in optimising them.
+  target_compile_options(_core PRIVATE -O0)
+  target_compile_options(nanobind-static PRIVATE -O0)
 endif()
 
 # Code that this processor cannot run need only link, which is much quicker.
