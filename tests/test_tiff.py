@@ -9,13 +9,16 @@ import numpy as np
 import pytest
 import tifffile
 from support import corpus as corpora
+from support import features
 from support.containers import cut, picture, tiff
 from support.encoders import classic, ht
+from support.features import YCC_420
 from support.samples import assert_close, from_ycbcr
 
 Tiles = j2k.tiff.Tiles
 
-CASES = [c for c in corpora.cases("field/containers.json") if c.path.suffix != ".dcm"]
+CONTAINERS = corpora.cases("field/containers.json", "reports/containers.json")
+CASES = [case for case in CONTAINERS if case.path.suffix != ".dcm"]
 SLIDE, TILE = picture((100, 130, 3)), (32, 48)
 
 
@@ -24,10 +27,15 @@ def path(tmp_path):
     return tmp_path / "slide.tif"
 
 
-@pytest.mark.fastest
+@pytest.mark.filterwarnings("ignore:.*Taking its tiles for YCbCr")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_corpus(case, decoder):
+def test_corpus(case, decoder, request):
     tiles = Tiles(case.path)
+    if tiles._planes > 1:
+        reason = "separate planes are not yet one image"
+        request.applymarker(
+            pytest.mark.xfail(reason=reason, raises=j2k.UnsupportedError, strict=True)
+        )
     pixels = np.asarray(decoder.decode(tiles.image))
     assert pixels.dtype == case.entry["dtype"]
     corpora.check_image(case, pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -44,6 +52,7 @@ def test_tiles_and_mosaic(path, compression, encode):
     assert_close(j2k.decode(tiles), cut(SLIDE, TILE), 0)
 
 
+@pytest.mark.filterwarnings("ignore:.*Taking its tiles for YCbCr")
 @pytest.mark.parametrize(
     "settings, converted",
     [
@@ -59,6 +68,70 @@ def test_ycbcr(path, settings, converted):
     expected = from_ycbcr(SLIDE, 8) if converted else SLIDE
     assert_close(j2k.decode(image), expected, int(converted))
     assert_close(j2k.decode(image, color="raw"), SLIDE, 0)
+
+
+def no_mct(tile):
+    return classic(tile, mct=False)
+
+
+def as_bio_formats(tile):
+    return no_mct(tile).replace(b"OpenJPEG", b" JJ2000 ")
+
+
+APERIO = {"description": "Aperio Image Library"}
+BIO_FORMATS = {"software": "OME Bio-Formats 7.3.1"}
+NAMELESS = {"software": False}
+
+
+@pytest.mark.parametrize(
+    "compression, encode, tags, holds, is_guess",
+    [
+        (33003, no_mct, APERIO, "ycbcr", False),
+        (33005, no_mct, APERIO, "rgb", False),
+        (33003, no_mct, BIO_FORMATS, "rgb", False),
+        (33004, no_mct, BIO_FORMATS, "rgb", False),
+        (33003, as_bio_formats, NAMELESS, "rgb", False),
+        (33003, no_mct, NAMELESS, "ycbcr", True),
+        (33003, classic, NAMELESS, "rgb", False),
+        (33004, classic, NAMELESS, "ycbcr", True),  # as libvips writes
+        (33004, classic, NAMELESS | APERIO, "ycbcr", True),  # it copies descriptions
+        (33004, no_mct, NAMELESS, "rgb", False),
+        (33004, classic, {}, "rgb", False),
+    ],
+)
+def test_colour_follows_the_writer(
+    path, recwarn, compression, encode, tags, holds, is_guess
+):
+    # To tifffile, the second page of an Aperio file is its thumbnail.
+    levels = [SLIDE] if "description" in tags else [SLIDE, SLIDE[::2, ::2]]
+    tiff(path, levels, encode=encode, compression=compression, missing=[0], **tags)
+    for level, stored in enumerate(levels):
+        expected = {"rgb": stored[32:], "ycbcr": from_ycbcr(stored, 8)[32:]}
+        for color in None, "rgb", "ycbcr":
+            recwarn.clear()
+            image = pickle.loads(pickle.dumps(Tiles(path, level, color=color).image))
+            warned = [(w.filename, "color=" in str(w.message)) for w in recwarn]
+            assert warned == [(__file__, True)] * (is_guess and not color)
+            meant = color or holds
+            assert_close(j2k.decode(image)[32:], expected[meant], meant == "ycbcr")
+            assert_close(j2k.decode(image, color="raw")[32:], expected["rgb"], 0)
+            if meant == "ycbcr":
+                assert_close(j2k.decode(image, color="ycbcr")[32:], expected[meant], 1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tags", [BIO_FORMATS, NAMELESS])
+def test_subsampled_tiles_are_ycbcr_whoever_copied_them(path, tags):
+    tile = features.Written("420", features.spec(size=(16, 16), components=YCC_420))
+    blank = np.zeros((16, 16, 3), np.uint8)
+    tiff(path, [blank], (16, 16), lambda _: tile.data, compression=33003, **tags)
+    tile.check(j2k.decode(Tiles(path).image))
+    assert_close(j2k.decode(Tiles(path, color="rgb").image), tile.raw(), 0)
+
+
+def test_a_wrong_colour_is_named(path):
+    with pytest.raises(ValueError, match="color.*'bgr'"):
+        Tiles(tiff(path, [SLIDE]), color="bgr")
 
 
 @pytest.mark.parametrize("signed", [False, True])
@@ -85,6 +158,15 @@ def test_strips(path):
     tiles = Tiles(path)
     assert_close(j2k.decode(tiles.image), SLIDE, 0)
     assert_close(mx.concatenate(j2k.submit(tiles).wait().images), SLIDE, 0)
+
+
+@pytest.mark.parametrize("height", [65, 69, 89, 100, 128])
+def test_every_level_is_valid_though_the_last_strip_is_short(path, height):
+    grey = picture((height, 194, 1))[..., 0]
+    tifffile.imwrite(path, grey, compression="jpeg2000", rowsperstrip=64)
+    image = Tiles(path).image
+    assert image.levels == min(strip.levels for strip in Tiles(path))
+    assert j2k.decode(image, reduce=image.levels).shape[0] == -(-height >> image.levels)
 
 
 def test_separate_planes_have_tiles_but_no_mosaic(path):

@@ -22,7 +22,9 @@ void bind_enums(nb::module_& m) {
   nb::enum_<Color>(m, "Color")
       .value("auto", Color::Auto)
       .value("ycbcr", Color::Ycbcr)
-      .value("raw", Color::Raw);
+      .value("raw", Color::Raw)
+      .value("decodes_to_rgb", Color::DecodesToRgb)
+      .value("decodes_to_ycbcr", Color::DecodesToYcbcr);
   nb::enum_<Fault>(m, "Fault")
       .value("CorruptError", Fault::Corrupt)
       .value("TruncatedError", Fault::Truncated)

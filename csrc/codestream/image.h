@@ -8,7 +8,9 @@
 
 namespace j2k {
 
-enum class Color : u8 { Auto, Ycbcr, Raw };
+// The `color` option. Only a container gives the last two, which say what there
+// is after any MCT, whatever the file's own boxes and sub-sampling suggest.
+enum class Color : u8 { Auto, Ycbcr, Raw, DecodesToRgb, DecodesToYcbcr };
 
 struct Hints {
   Color color = Color::Auto;

@@ -61,7 +61,11 @@ Rendering::Rendering(
     std::optional<bool> is_signed) {
   const auto& components = headers.main.components;
   const Boxes& boxes = headers.boxes;
-  if (color == Color::Auto) color = hints.color;
+  // A container may know that there is YCbCr even after the MCT.
+  if (color == Color::Auto ||
+      (color == Color::Ycbcr && hints.color == Color::DecodesToYcbcr)) {
+    color = hints.color;
+  }
   if (!is_signed) is_signed = hints.is_signed;
   auto add = [&](u32 component, std::optional<u32> column) {
     Precision coded = column ? boxes.palette.columns[*column]
@@ -83,6 +87,7 @@ Rendering::Rendering(
   }
   bool mct = headers.main.parameters.layout->mct;
   if (color == Color::Ycbcr) ycbcr = !mct;
+  if (color == Color::DecodesToYcbcr) ycbcr = true;
   if (color == Color::Auto) {
     ycbcr = boxes.sycc || (!mct && looks_like_ycbcr(headers));
   }

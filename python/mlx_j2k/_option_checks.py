@@ -15,7 +15,7 @@ from ._types import DTYPES
 
 _Table = NDArray[Any]
 _TYPES = {dtype: kind for kind, dtype in DTYPES.items()}
-_COLORS = {color.name: color.value for color in _core.Color}
+_COLORS = {name: _core.Color[name].value for name in ("auto", "ycbcr", "raw")}
 
 
 def _wrong(

@@ -6,12 +6,13 @@ import copy
 import operator
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._containers.base import Container, OtherCompressionError
+from ._containers.tiff_color import GIVEN_COLORS, tile_color
 from ._errors import DecodeError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
@@ -22,25 +23,36 @@ if TYPE_CHECKING:
 
 __all__ = ["Tiles"]
 
-_APERIO_YCBCR = 33003
-_COMPRESSIONS = (_APERIO_YCBCR, 33004, 33005, 34712)
-_PHOTOMETRIC_YCBCR = 6
+_COMPRESSIONS = (33003, 33004, 33005, 34712)
 
 
 class Tiles(Container):
     """The tiles of one pyramid level, in row-major order, as a sequence of `Image`s.
 
     They are as stored: TIFF pads those at the edges, so all decode as one batch.
-    A missing one decodes to `fill`. Strips count as tiles. Where a level has
-    several pages, this is the first. Only the file's directory is read.
+    A missing one decodes to `fill`. Strips count as tiles, but the last may be
+    shorter. Where a level has several pages, this is the first. No pixels are read.
+
+    `color` says what the decoded tiles hold, "rgb" or "ycbcr"; the result is RGB
+    either way. By default the file decides, with a warning if it is ambiguous.
     """
 
-    def __init__(self, path: str | os.PathLike[str], level: int = 0) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        level: int = 0,
+        *,
+        color: Literal["rgb", "ycbcr"] | None = None,
+    ) -> None:
         with needs("tiff"):
             import tifffile
 
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"[Tiles] Expected a path, got {type(path).__name__}.")
+        if color not in (None, *GIVEN_COLORS):
+            raise ValueError(
+                f'[Tiles] Expected color to be "rgb" or "ycbcr", got {color!r}.'
+            )
         level = operator.index(level)
         path = self._locate(path)
         with self._reading("TIFF"), tifffile.TiffFile(path) as file:
@@ -49,7 +61,7 @@ class Tiles(Container):
             self._pyramid = [each.keyframe.shaped[2:4] for each in levels]
             if -len(levels) <= level < len(levels):
                 self._name += f", level {level}" if level else ""
-                self._describe(levels[level].keyframe)
+                self._describe(levels[level].keyframe, color)
                 return
         raise ValueError(
             self._about(f"Expected a level below {len(levels)}, got {level}.")
@@ -70,7 +82,7 @@ class Tiles(Container):
                 tiles._name += place
                 try:
                     with tiles._reading("TIFF"):
-                        tiles._describe(page)
+                        tiles._describe(page, "rgb")  # a check needs no guess
                 except DecodeError as error:
                     yield error
                 else:
@@ -104,9 +116,10 @@ class Tiles(Container):
 
     @unlocked_cached_property
     def _like(self) -> Image | None:
-        return self._model(np.flatnonzero(self._extents[:, 1]))
+        # From the last: if it is stored short, it may have the fewest levels.
+        return self._model(np.flatnonzero(self._extents[:, 1])[::-1])
 
-    def _describe(self, page: TiffPage) -> None:
+    def _describe(self, page: TiffPage, color: str | None) -> None:
         if page.compression not in _COMPRESSIONS:
             name = getattr(page.compression, "name", "unknown")
             cause = (
@@ -119,7 +132,7 @@ class Tiles(Container):
             raise UnsupportedError(self._about(cause))
         self._signed, self._bytes = dtype.kind == "i", dtype.itemsize
 
-        separate, depth, height, width, samples = page.shaped
+        separate, depth, height, width, _ = page.shaped
         self._planes = separate * depth
         self._shape = (height, width)
         if page.is_tiled:
@@ -127,18 +140,13 @@ class Tiles(Container):
         else:
             self._tile = (page.rowsperstrip, width)
 
-        # Aperio labels its YCbCr tiles as RGB.
-        ycbcr = (
-            page.compression == _APERIO_YCBCR or page.photometric == _PHOTOMETRIC_YCBCR
-        )
-        self._color = "raw" if samples == 1 else "ycbcr" if ycbcr else "auto"
-
         self._extents = np.array(
             [page.dataoffsets, page.databytecounts], np.int64
         ).T.copy()
         self._extents[self._extents[:, 0] == 0] = 0  # either zero marks a missing tile
         if len(self) != np.prod(page.chunked):
             raise ValueError(f"{len(self)} tiles do not fill a grid of {page.chunked}")
+        self._color = tile_color(page, color, f"[Tiles] {self._name}")
 
 
 def _refuse_loop(file: TiffFile) -> None:

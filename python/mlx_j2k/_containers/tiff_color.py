@@ -1,0 +1,91 @@
+"""Whether a TIFF's JPEG 2000 tiles decode to RGB or to YCbCr.
+
+Aperio, Bio-Formats and libvips all label their tiles RGB, and give the same
+compression codes different meanings. So the answer depends on the writer.
+"""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._errors import DecodeError
+from .._image import open as open_image
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
+
+# The public `color` of a TIFF, as the hint that its `Image`s carry.
+GIVEN_COLORS = {"rgb": "decodes_to_rgb", "ycbcr": "decodes_to_ycbcr"}
+
+_PHOTOMETRIC_YCBCR = 6
+
+
+def tile_color(page: TiffPage, color: str | None, name: str) -> str:
+    """The colour hint for the tiles of a page, whose file must still be open.
+
+    `color` is the caller's word. Without it, a guess comes with a warning.
+    """
+    samples = page.shaped[-1]
+    if samples == 1:
+        return "raw"
+    if color:
+        return GIVEN_COLORS[color]
+    if page.photometric == _PHOTOMETRIC_YCBCR:
+        return "ycbcr"
+
+    first = page.parent.pages.first  # often the only page that names the writer
+    software = page.software or first.software
+    if page.compression == 33003 and samples >= 3:
+        # To Bio-Formats, this code only means lossless.
+        if "Bio-Formats" in software or "raw2ometiff" in software:
+            return "auto"
+        if not first.description.startswith("Aperio"):
+            header = _tile_header(page)
+            if b"JJ2000" in header:  # the comment of Bio-Formats' encoder
+                return "auto"
+            if header and not _has_transform(header) and not _is_subsampled(header):
+                _warn(name, "Aperio's are YCbCr, but Bio-Formats' are RGB")
+        return "ycbcr"
+
+    # libvips names no software. It converts three bands to YCbCr, unless told
+    # `rgbjpeg`, of which it leaves no trace, and then applies the transform too.
+    if page.compression == 33004 and samples == 3 and not software:
+        header = _tile_header(page)
+        if header and _has_transform(header):
+            _warn(name, "libvips' are YCbCr, unless it was given `rgbjpeg`")
+            return GIVEN_COLORS["ycbcr"]
+    return "auto"
+
+
+def _tile_header(page: TiffPage) -> bytes:
+    """The start of the first sound tile, or nothing."""
+    file = page.parent.filehandle
+    for index in np.flatnonzero(page.databytecounts)[:16]:
+        file.seek(page.dataoffsets[index])
+        header = file.read(min(page.databytecounts[index], 1 << 16))
+        with suppress(DecodeError):
+            open_image(header)
+            return header
+    return b""
+
+
+def _has_transform(header: bytes) -> bool:
+    """Whether the codestream applies its own colour transform, the MCT."""
+    return open_image(header)._description["mct"]
+
+
+def _is_subsampled(header: bytes) -> bool:
+    components = open_image(header)._native.components(0)
+    return any(rows * columns > 1 for *_, rows, columns in components)
+
+
+def _warn(name: str, reason: str) -> None:
+    warnings.warn(
+        f"{name}: Taking its tiles for YCbCr, since the file does not say. Of such "
+        f'tiles, {reason}. Pass color="ycbcr" or color="rgb" to settle it.',
+        stacklevel=5,
+    )
