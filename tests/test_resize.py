@@ -77,3 +77,43 @@ def test_a_mask_stays_aligned_after_a_reduce(decoder, origin, region):
         # Uncorrected, it would be off by (2^reduce - 1) / 2 pixels or more.
         got = np.array(decoder.decode(data, reduce=reduce, **options))
         assert_close(got[2:-2, 2:-2], mask[2:-2, 2:-2], 2**reduce / 10, f"{reduce=}")
+
+
+def test_reduce_keeps_the_far_edge_of_an_unaligned_region(decoder):
+    pixels = np.zeros((528, 528, 1), np.uint8)
+    pixels[512:] = pixels[:, 512:] = 255  # the last 15 of the region's 512
+    options = dict(region=(15, 15, 512, 512), size=(32, 32), reduce=4)
+    got = np.array(decoder.decode(encoders.ht(pixels, resolutions=5), **options))
+    assert got[-1].min() > 100 and got[:, -1].min() > 100
+    assert got[:-2, :-2].max() < 50
+
+
+@pytest.mark.parametrize("origin", [(0, 0), (5, 3)])
+def test_any_reduced_region_shows_the_same_place_up_to_its_edges(decoder, origin):
+    """Each pixel holds its own position, and the fill is far from any."""
+    rng, shape = np.random.default_rng(0), np.array([101, 115])
+    components = (Component(16),) * 2
+    spec = features.spec(
+        size=(115, 101), origin=origin, components=components, levels=3, style=HT
+    )
+    data = Codestream(spec, 256 * np.indices(shape), rng).data
+    for reduce in 1, 2, 3:
+        unit = 2**reduce
+        for size in (3, 5), (6, 4):
+            sides = rng.integers(np.multiply(size, unit), [64, 64], (100, 2))
+            corners = rng.integers(-10, shape - sides + 10).clip(0, shape - sides)
+            options = dict(region=np.hstack([corners, sides]), size=size, fill=9999)
+            full, got = (
+                np.array(
+                    decoder.decode([data] * 100, reduce=r, scale=1 / 256, **options)
+                )
+                for r in (0, reduce)
+            )
+            assert_close(got, full, unit / 2, f"{reduce=}")
+
+
+def test_a_reduced_region_outside_the_image_is_all_fill(decoder):
+    data = encoders.ht(np.zeros((35, 35, 1), np.uint8), resolutions=3)
+    regions = [(35, 0, 16, 16), (0, 35, 16, 16), (-17, 0, 16, 16), (0, -16, 16, 16)]
+    got = decoder.decode([data] * 4, region=regions, reduce=2, size=(4, 4), fill=200)
+    assert_close(got, np.full((4, 4, 4, 1), 200), 0)

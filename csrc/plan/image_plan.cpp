@@ -156,15 +156,48 @@ class ImagePlanner {
     return {inputs, outputs, float(origin), float(step * scale)};
   }
 
-  void plan_pixels() {
+  // The start and length, in reduced samples, of all that a resize needs of the
+  // pixels from `start` on. The image's own pixels are `low` up to `high`.
+  std::pair<i64, i64> inputs(
+      i64 start, i64 length, i64 low, i64 high, u32 outputs) const {
+    const u32 reduce = draft_.reduce;
+    const i64 unit = i64(1) << reduce, stop = start + length;
+    auto sample_from = [&](i64 pixel) { return (pixel + unit - 1) >> reduce; };
+    i64 first = start >> reduce, end = sample_from(stop);
+    // The last output may lie between two samples. But a region that ends on
+    // the grid stops there, since the next sample may cost another tile.
+    double last_output = double(stop) - (double(length) / outputs + 1) / 2;
+    end += stop % unit && stop > low && last_output > double((end - 1) * unit);
+    // Rounding must not bring the fill into the image, nor the reverse.
+    if (start >= low) first = max(first, sample_from(low));
+    if (start >= high) first = max(first, sample_from(high));
+    end = max(end, first + 1);
+    if (start < high && stop <= high + unit / 2) {
+      end = min(end, sample_from(high));
+    }
+    return {first - sample_from(low), end - first};
+  }
+
+  // What is decoded, in the reduced image.
+  Region reduced_region() const {
     u32 reduce = draft_.reduce;
     Rect full = pixels(), reduced = full.reduced(reduce);
-    Region asked = region(), r{0, 0, reduced.height(), reduced.width()};
-    if (request_.region) {
-      r = {
-          asked.y >> reduce, asked.x >> reduce,
-          ceil_shift(asked.height, reduce), ceil_shift(asked.width, reduce)};
+    if (!request_.region) return {0, 0, reduced.height(), reduced.width()};
+    Region r = *request_.region;
+    if (!options_.size) {
+      return {
+          r.y >> reduce, r.x >> reduce, ceil_shift(r.height, reduce),
+          ceil_shift(r.width, reduce)};
     }
+    auto [rows, columns] = *options_.size;
+    auto [y, height] = inputs(full.y0 + r.y, r.height, full.y0, full.y1, rows);
+    auto [x, width] = inputs(full.x0 + r.x, r.width, full.x0, full.x1, columns);
+    return {y, x, height, width};
+  }
+
+  void plan_pixels() {
+    Rect full = pixels(), reduced = full.reduced(draft_.reduce);
+    Region asked = region(), r = reduced_region();
     check_samples(r.height, r.width);
     u32 height = u32(r.height), width = u32(r.width);
     auto size = options_.size.value_or(std::array{height, width});
