@@ -5,13 +5,20 @@ import mlx_j2k as j2k
 import pytest
 from support import corpus as corpora
 
+PLAIN = (*corpora.MANIFESTS, corpora.REPORTS)
+CONTAINERS = (
+    "field/containers.json",
+    "reports/containers.json",
+    "reports/frames_only.json",
+)
 
-@pytest.mark.parametrize("manifest", corpora.MANIFESTS)
+
+@pytest.mark.parametrize("manifest", PLAIN + CONTAINERS)
 def test_the_corpus_is_there(corpus, manifest):
     assert all(case.path.exists() for case in corpus(manifest))
 
 
-@pytest.mark.parametrize("case", corpora.cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", corpora.cases(*PLAIN), ids=lambda case: case.name)
 def test_alone(make_decoder, case):
     decoder, entry = make_decoder(), case.entry
     if "components" in entry:

@@ -15,7 +15,9 @@ from support.samples import assert_close, from_ycbcr
 pydicom = pytest.importorskip("pydicom")
 Frames = j2k.dicom.Frames
 
-CASES = [c for c in corpora.cases("field/containers.json") if c.path.suffix == ".dcm"]
+CONTAINERS = corpora.cases("field/containers.json", "reports/containers.json")
+CASES = [case for case in CONTAINERS if case.path.suffix == ".dcm"]
+REFUSED_BY_PYDICOM = corpora.cases("reports/frames_only.json")
 STACK = np.stack([picture((20, 28, 3), seed) for seed in range(3)])
 FRAMES = [classic(frame) for frame in STACK]
 
@@ -30,8 +32,7 @@ def check_case(case, pixels):
     corpora.check_image(case, pixels)
 
 
-@pytest.mark.fastest
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES + REFUSED_BY_PYDICOM, ids=lambda case: case.name)
 def test_corpus_as_frames(case, decoder):
     for source in (case.path, pydicom.dcmread(case.path)):
         pixels = np.asarray(decoder.decode(Frames(source)))

@@ -13,7 +13,6 @@ from support import features
 from support.samples import assert_close
 from support.writer import markers as m
 from support.writer.boxes import box
-from support.writer.spec import Component
 
 pytestmark = pytest.mark.fastest
 
@@ -45,10 +44,6 @@ def foreign(kind):
     file = io.BytesIO()
     PIL.Image.new("L", (8, 8)).save(file, kind)
     return file.getvalue()
-
-
-def too_deep(**settings):
-    return features.Written("deep", features.spec(size=(4, 4), **settings)).data
 
 
 BAD = {
@@ -93,7 +88,8 @@ BAD = {
         "JPM": lambda: branded(b"jpm "),
         "Motion JPEG 2000": lambda: branded(b"mjp2"),
         "38 bits": lambda: patched(m.SIZ, 36, b"\x25"),
-        "25 bits.*9/7": lambda: too_deep(components=(Component(25),), reversible=False),
+        "33 bits": lambda: patched(m.SIZ, 36, b"\x20"),
+        "60 is the most": lambda: with_segment(m.RGN, b"\0\0\x40"),
     },
     j2k.LimitError: {
         "max_samples": lambda: patched(m.SIZ, 2, pack(">2I", 10**6, 10**6))

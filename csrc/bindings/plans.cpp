@@ -109,6 +109,7 @@ void bind_plans(nb::module_& m) {
       .def_prop_ro(
           "written_type", [](PyPlan& p) { return Type(p.plan.format.type); })
       .def_ro("discarded", &PyPlan::discarded)
+      .def_prop_ro("needs_cores", [](PyPlan& p) { return p.plan.needs_cores; })
       .def_prop_ro("planar", [](PyPlan& p) { return p.plan.planar; })
       .def_prop_ro(
           "workload",

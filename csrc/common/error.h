@@ -8,7 +8,8 @@ namespace j2k {
 // One for each kind of mlx_j2k.DecodeError.
 enum class Fault { Corrupt, Truncated, Unsupported, Limit, Read };
 
-// What is wrong with one image. It never outlives the planner as an exception.
+// What is wrong with one image. The planner catches it and fails that image
+// alone. From describe() and from the GPU's tables, it reaches Python.
 struct Error {
   Fault fault;
   std::string cause;

@@ -49,19 +49,20 @@ const Kernels* kernels_of(const std::string& name) {
       text("[decode] This processor has no SIMD level '", name, "'."));
 }
 
-std::vector<u32> decode_plainly(
-    const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
-    const std::atomic<bool>& stop) {
+// Adds to `corrupt`.
+void decode_plainly(
+    const Plan& plan, std::span<void* const> arrays, bool only_deep,
+    ThreadPool& pool, const std::atomic<bool>& stop,
+    std::vector<u32>& corrupt) {
   std::mutex mutex;
-  std::vector<u32> corrupt;
   pool.run(plan.pieces.size(), [&](size_t i) {
     const Piece& piece = plan.pieces[i];
+    if (only_deep && !piece.deep) return;
     void* output = Buffers::output(plan, piece, arrays);
     if (stop || reference::decode_piece(plan, piece, output)) return;
     std::lock_guard lock(mutex);
     corrupt.push_back(piece.image);
   });
-  return corrupt;
 }
 
 } // namespace
@@ -77,7 +78,8 @@ std::vector<u32> decode(
     const std::string& simd_level, MemoryCache* cache,
     const std::atomic<bool>& stop) {
   std::vector<u32> corrupt;
-  if (const Kernels* kernels = kernels_of(simd_level)) {
+  const Kernels* kernels = kernels_of(simd_level);
+  if (kernels) {
     for (size_t i = 0; i < arrays.size(); ++i) {
       ask_for_huge_pages(arrays[i], plan.bytes_of(plan.groups[i]));
     }
@@ -85,8 +87,9 @@ std::vector<u32> decode(
     Batch batch(plan, arrays, *kernels, pool);
     run_waves(batch, pool, cache ? *cache : own, stop);
     corrupt = std::move(batch.corrupt);
-  } else {
-    corrupt = decode_plainly(plan, arrays, pool, stop);
+  }
+  if (!kernels || plan.needs_cores) {
+    decode_plainly(plan, arrays, kernels != nullptr, pool, stop, corrupt);
   }
   std::ranges::sort(corrupt);
   corrupt.erase(std::unique(corrupt.begin(), corrupt.end()), corrupt.end());

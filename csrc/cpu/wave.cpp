@@ -129,7 +129,7 @@ Batch::Batch(
     : plan(plan), arrays(arrays), kernels(kernels) {
   std::vector<std::vector<Share>> by_piece(plan.pieces.size());
   pool.run(by_piece.size(), [&](size_t i) {
-    by_piece[i] = shares_of(plan.pieces[i]);
+    if (!plan.pieces[i].deep) by_piece[i] = shares_of(plan.pieces[i]);
   });
   for (auto& some : by_piece) {
     shares.insert(shares.end(), some.begin(), some.end());

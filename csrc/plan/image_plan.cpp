@@ -120,7 +120,8 @@ class ImagePlanner {
       fail(Fault::Unsupported, irreducible, " do not survive reduce");
     }
     if (reduce > most) fail_as_too_few(most);
-    if (request_.reduce || irreducible) return;
+    // Lower resolutions lose the uint32 values that wrap: see Plane::wraps.
+    if (request_.reduce || irreducible || !out_.type.fits(I32)) return;
     auto [height, width] = *options_.size;
     while (reduce < most && ceil_shift(region().height, reduce + 1) >= height &&
            ceil_shift(region().width, reduce + 1) >= width) {

@@ -79,6 +79,10 @@ struct Plane {
   u8 bits;  // valid coefficients have magnitudes below 1 << bits
   u8 depth; // the component's precision
   bool reversible;
+  // Whether samples are taken modulo 2^32 before they are clamped. OpenJPH
+  // codes a uint32 from 2^31 up as negative, so this holds for 32 bits with no
+  // loss, where nothing else can be out of range. Only in a deep Piece.
+  bool wraps = false;
 };
 
 // A Piece's buffers. Output has the Plan's Format.

@@ -39,13 +39,9 @@ Rect widened(Rect r, u32 margin, const Rect& bounds) {
       r.y1 + min(margin, bounds.y1 - r.y1)};
 }
 
-// Beyond these, 32-bit integers overflow and floats lose whole units.
-void check_depth(u32 depth, const Coding& coding, bool mct) {
-  u32 most = !coding.reversible ? 24 : coding.levels || mct ? 28 : 31;
-  if (depth <= most) return;
-  fail(
-      Fault::Unsupported, "a precision of ", depth, " bits; with the ",
-      coding.reversible ? "5/3" : "9/7", " wavelet, ", most, " is the most");
+// The most bits that leave room, in 32, for the growth that transforms bring.
+u32 most_depth(const Coding& coding, bool mct) {
+  return !coding.reversible ? 24 : coding.levels || mct ? 28 : 31;
 }
 
 class PlaneBuilder {
@@ -60,11 +56,13 @@ class PlaneBuilder {
   void add_plane(u32 c, u32 depth, Rect window) {
     const Geometry& geometry = tile_.geometry();
     const Coding& coding = *geometry.components[c].coding;
-    check_depth(depth, coding, geometry.layout.mct && c < 3);
+    piece_.deep |= depth > most_depth(coding, geometry.layout.mct && c < 3);
     u32 levels = coding.levels - draft_.reduce;
     piece_.planes.push_back(
         {u32(piece_.bands.size()), u32(piece_.levels.size()), u8(levels), 0,
          u8(depth), coding.reversible});
+    piece_.planes.back().wraps = depth == 32 && coding.reversible &&
+                                 !draft_.reduce && geometry.layout.layers == 1;
     Rect areas[33];
     for (u32 r = levels; r; --r) {
       areas[r] = widened(
@@ -97,7 +95,10 @@ class PlaneBuilder {
       piece_.chunks.reserve(piece_.blocks.capacity());
     }
     Band* band = piece_.bands.data() + piece_.bands.size() - needs_.size();
-    for (const Need& need : needs_) add_blocks(need, *band++);
+    for (const Need& need : needs_) {
+      add_blocks(need, *band++);
+      if (draft_.warning) piece_.planes[need.plane].wraps = false;
+    }
   }
 
  private:
@@ -224,17 +225,19 @@ class PlaneBuilder {
       return drop(block, "a code-block has more passes than bit-planes");
     }
     if (bytes >> 24) return drop(block, "a code-block has over 16 MiB of data");
-    u32 bits = u32(max(planes - block.roi, min<i32>(planes, block.roi)));
-    if (bits > 30 || (ht && planes - low > 30)) {
+    if (planes > 60) {
       fail(
           Fault::Unsupported, "a code-block has ", planes,
-          " bit-planes; 30 is the most");
+          " bit-planes; 60 is the most");
     }
+    u32 bits = u32(max(planes - block.roi, min<i32>(planes, block.roi)));
+    piece_.deep |= bits > 30 || (ht && planes - low > 30);
     block.bytes = u32(bytes), block.chunks = u8(chunks);
     block.passes = u8(passes), block.planes = u8(planes), block.low = u8(low);
     block.style &= ht ? HT | CAUSAL : ~HT;
     Plane& plane = piece_.planes[need.plane];
     plane.bits = max(plane.bits, u8(bits + !block.reversible));
+    plane.wraps &= ht && !low;
   }
 
   void drop(const Block& block, const char* cause) {

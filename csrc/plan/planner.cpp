@@ -56,6 +56,23 @@ std::optional<Type> written_type(
                  : ". A fill must be within 32 bits."));
 }
 
+// Whole numbers are written in 32 bits, which cannot hold uint32 as well as
+// negative values. The uint32 images fail, since they would wrap.
+void refuse_mixed_signs(std::span<ImagePlan> images, const Options& options) {
+  bool widened = options.type == I64 && !options.clipped;
+  if (options.scaled || (options.type && !widened)) return;
+  bool negative = widened && options.fill < 0;
+  for (const ImagePlan& image : images) negative |= image.type.is_signed();
+  for (ImagePlan& image : images) {
+    if (!negative || image.type.fits(I32)) continue;
+    image.type = {}, image.pieces.clear(), image.warning.reset();
+    image.error = {
+        Fault::Unsupported,
+        "its unsigned 32-bit samples cannot share a result with signed values; "
+        "decode them apart, or give signed=True or scale"};
+  }
+}
+
 // The one place that settles the type of a batch.
 void choose_type(
     PlannedBatch& plan, std::span<const ImagePlan> images,
@@ -198,6 +215,7 @@ PlannedBatch make_plan(
     workloads[i] = workload_of(planned[i].pieces);
   });
 
+  refuse_mixed_signs(planned, options);
   PlannedBatch plan;
   for (auto [samples, classic_bytes, ht_bytes] : workloads) {
     plan.workload.samples += samples;
@@ -218,6 +236,7 @@ PlannedBatch make_plan(
         if (plan.format.scaled && !is_float(plan.format.type)) {
           saturate(piece, plan.format.type);
         }
+        plan.needs_cores |= piece.deep;
         plan.pieces.push_back(std::move(piece));
       }
     }

@@ -81,6 +81,7 @@ class RenderBuilder {
     const Channel& channel = rendering_.channels[index];
     const Component& component = headers_.main.components[channel.component];
     i32 mid = component.precision.mid();
+    draft_.piece.deep |= component.precision.depth == 32; // even with no Plane
     Sink& sink = stores_.sinks[channel.component];
     if (!sink.wanted) {
       Rect all = stores_.samples(channel.component, headers_.main.image);

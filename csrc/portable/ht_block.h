@@ -7,14 +7,15 @@
 
 namespace j2k {
 
-// See Block in plan/plan.h.
+// See Block in plan/plan.h. Word is u32, or u64 for a block of a deep Piece.
+template <class Word>
 struct HtBlock {
   DEVICE const u8* cleanup;
   DEVICE const u8* refinement;
   u32 cleanup_bytes, refinement_bytes;
   u32 width, height, passes, planes, low, roi;
   bool causal, reversible;
-  DEVICE i32* out;
+  DEVICE Word* out; // in two's complement
   u32 pitch;
 };
 
@@ -25,14 +26,22 @@ FN u32 ht_suffix(DEVICE const u8* cleanup, u32 bytes) {
   return suffix < 2 || suffix > bytes || suffix > 4079 ? 0 : suffix;
 }
 
+FN u32 bit_length(u32 x) {
+  return 32 - clz32(x);
+}
+FN u32 bit_length(u64 x) {
+  return x >> 32 ? 32 + bit_length(u32(x >> 32)) : bit_length(u32(x));
+}
+
 // The coefficient of magnitude q, whose lowest plane is t.
-FN u32 reconstruct(u32 q, u32 t, u32 roi, bool reversible) {
+template <class Word>
+FN Word reconstruct(Word q, u32 t, u32 roi, bool reversible) {
   if (!q) return 0;
-  if (32 - clz32(q) + t > roi) {
+  if (bit_length(q) + t > roi) {
     if (t < roi) q >>= roi - t;
     t = max(t, roi) - roi;
   }
-  u32 doubled = (2 * q + 1) << t;
+  Word doubled = (2 * q + 1) << t;
   return reversible ? doubled >> 1 : doubled;
 }
 
@@ -109,17 +118,21 @@ struct MelDecoder {
 
 // Until the last step, an output is magnitude << 2 | refinement bit << 1 |
 // sign, where the magnitude is the cleanup pass's. Outside the block it is 0.
-FN u32 ht_state(THREAD const HtBlock& b, u32 x, u32 y) {
-  return x < b.width && y < b.height ? u32(b.out[y * b.pitch + x]) : 0;
+template <class Word>
+FN Word ht_state(THREAD const HtBlock<Word>& b, u32 x, u32 y) {
+  return x < b.width && y < b.height ? b.out[y * b.pitch + x] : Word(0);
 }
-FN u32 ht_sigma(THREAD const HtBlock& b, u32 x, u32 y) {
+template <class Word>
+FN u32 ht_sigma(THREAD const HtBlock<Word>& b, u32 x, u32 y) {
   return ht_state(b, x, y) > 3 ? 1 : 0;
 }
-FN u32 ht_exponent(THREAD const HtBlock& b, u32 x, u32 y) {
-  u32 magnitude = ht_state(b, x, y) >> 2;
-  return magnitude ? 32 - clz32(2 * magnitude - 1) : 0;
+template <class Word>
+FN u32 ht_exponent(THREAD const HtBlock<Word>& b, u32 x, u32 y) {
+  Word magnitude = ht_state(b, x, y) >> 2;
+  return magnitude ? bit_length(2 * magnitude - 1) : 0;
 }
 
+template <class Word>
 struct HtCleanup {
   HtReader<MAGSGN> magsgn;
   HtReader<VLC> vlc;
@@ -128,7 +141,8 @@ struct HtCleanup {
   bool valid;
 
   // The entry of kCodewords for the quad at (x, y); `left` is the previous one.
-  FN u32 codeword(THREAD const HtBlock& b, u32 x, u32 y, u32 left) THREAD {
+  FN u32
+  codeword(THREAD const HtBlock<Word>& b, u32 x, u32 y, u32 left) THREAD {
     if (x >= b.width) return 0;
     u32 rho = left >> 12, context = (rho & 3 ? 1 : 0) | rho >> 2 << 1;
     if (y) {
@@ -148,9 +162,20 @@ struct HtCleanup {
   FN u32 suffix(u32 base) THREAD {
     return vlc.take(base == 5 ? 5 : base == 3 ? 1 : 0);
   }
+  // In 32 bits, the limit rejects any u that has an extension.
+  FN u32 extension(u32 u) THREAD {
+    return sizeof(Word) > 4 && u > 32 ? 4 * vlc.take(4) : 0;
+  }
+
+  // A reader gives up to 31 bits at a time.
+  FN Word magsgn_bits(u32 count) THREAD {
+    if (sizeof(Word) == 4 || count < 32) return magsgn.take(count);
+    Word low = magsgn.take(31);
+    return Word(magsgn.take(count - 31)) << 31 | low;
+  }
 
   FN void samples(
-      THREAD const HtBlock& b, u32 x, u32 y, u32 entry, u32 u) THREAD {
+      THREAD const HtBlock<Word>& b, u32 x, u32 y, u32 entry, u32 u) THREAD {
     u32 rho = entry >> 12, exponent = 2, limit = b.planes - b.low + 1;
     for (u32 i = 0; i < 4 && popcount32(rho) > 1; ++i) {
       exponent = max(exponent, ht_exponent(b, x + i - 1, y - 1));
@@ -158,19 +183,20 @@ struct HtCleanup {
     u32 bound = exponent - 1 + u;
     if (bound > limit) valid = false, bound = limit;
     for (u32 j = 0; j < 4; ++j) {
-      u32 state = 0, column = x + j / 2, row = y + j % 2;
+      Word state = 0;
+      u32 column = x + j / 2, row = y + j % 2;
       if (rho >> j & 1) {
         u32 m = bound - (entry >> (8 + j) & 1);
-        u32 v = magsgn.take(m) + ((entry >> (4 + j) & 1) << m);
-        state = min(v / 2 + 1, 0x3FFFFFFFu) << 2 | (v & 1);
+        Word v = magsgn_bits(m) + (Word(entry >> (4 + j) & 1) << m);
+        state = min(v / 2 + 1, ~Word(0) >> 2) << 2 | (v & 1);
       }
       if (column < b.width && row < b.height) {
-        b.out[row * b.pitch + column] = i32(state);
+        b.out[row * b.pitch + column] = state;
       }
     }
   }
 
-  FN void row(THREAD const HtBlock& b, u32 y) THREAD {
+  FN void row(THREAD const HtBlock<Word>& b, u32 y) THREAD {
     for (u32 x = 0, second = 0; x < b.width; x += 4) {
       u32 first = codeword(b, x, y, second);
       second = codeword(b, x + 2, y, first);
@@ -182,17 +208,20 @@ struct HtCleanup {
       } else if (second & 8) {
         u1 = prefix();
       }
-      // An extension would mean u > 32, which the limit rejects anyway.
       u0 += suffix(u0);
       u1 += suffix(u1);
+      u0 += extension(u0);
+      u1 += extension(u1);
       samples(b, x, y, first, u0 + extra);
       samples(b, x + 2, y, second, u1 + extra);
     }
   }
 };
 
-FN bool ht_has_neighbour(THREAD const HtBlock& b, u32 x, u32 y) {
-  u32 any = 0, rows = b.causal && y % 4 == 3 ? 2 : 3;
+template <class Word>
+FN bool ht_has_neighbour(THREAD const HtBlock<Word>& b, u32 x, u32 y) {
+  Word any = 0;
+  u32 rows = b.causal && y % 4 == 3 ? 2 : 3;
   for (u32 i = 0; i < 3 * rows; ++i) {
     any |= ht_state(b, x + i % 3 - 1, y + i / 3 - 1);
   }
@@ -200,7 +229,8 @@ FN bool ht_has_neighbour(THREAD const HtBlock& b, u32 x, u32 y) {
 }
 
 // SigProp and MagRef, which are independent, in groups of 4 by 4 samples.
-FN void ht_refine(THREAD const HtBlock& b) {
+template <class Word>
+FN void ht_refine(THREAD const HtBlock<Word>& b) {
   HtReader<SIGPROP> sigprop;
   HtReader<MAGREF> magref;
   sigprop.start(b.refinement, b.refinement_bytes);
@@ -217,20 +247,22 @@ FN void ht_refine(THREAD const HtBlock& b) {
           bit = sigprop.take(1);
           found |= bit << i;
         }
-        b.out[y * b.pitch + x] |= i32(bit << 1);
+        b.out[y * b.pitch + x] |= bit << 1;
       }
       for (u32 i = 0; found >> i; ++i) {
         u32 at = (top + i % 4) * b.pitch + left + i / 4;
-        if (found >> i & 1) b.out[at] |= i32(sigprop.take(1));
+        if (found >> i & 1) b.out[at] |= sigprop.take(1);
       }
     }
   }
 }
 
 // False if the block is corrupt. It is written all the same.
-FN bool decode_ht_block(THREAD const HtBlock& b, DEVICE const u16* codewords) {
+template <class Word>
+FN bool decode_ht_block(
+    THREAD const HtBlock<Word>& b, DEVICE const u16* codewords) {
   u32 suffix = ht_suffix(b.cleanup, b.cleanup_bytes);
-  HtCleanup cleanup;
+  HtCleanup<Word> cleanup;
   cleanup.valid = suffix != 0;
   if (suffix) {
     u32 prefix = b.cleanup_bytes - suffix;
@@ -245,11 +277,11 @@ FN bool decode_ht_block(THREAD const HtBlock& b, DEVICE const u16* codewords) {
   }
   for (u32 y = 0; y < b.height; ++y) {
     for (u32 x = 0; x < b.width; ++x) {
-      u32 state = suffix ? ht_state(b, x, y) : 0;
+      Word state = suffix ? ht_state(b, x, y) : Word(0);
       u32 refined = b.passes > (state > 3 ? 2 : 1) ? 1 : 0;
-      u32 q = state >> (2 - refined);
-      u32 value = reconstruct(q, b.low - refined, b.roi, b.reversible);
-      b.out[y * b.pitch + x] = i32(state & 1 ? 0 - value : value);
+      Word q = state >> (2 - refined);
+      Word value = reconstruct(q, b.low - refined, b.roi, b.reversible);
+      b.out[y * b.pitch + x] = state & 1 ? 0 - value : value;
     }
   }
   return cleanup.valid;

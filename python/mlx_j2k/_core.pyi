@@ -121,6 +121,7 @@ class Plan:
     type: Type
     written_type: Type
     planar: bool
+    needs_cores: bool  # no GPU can run it
     discarded: bool
     workload: tuple[int, int, int]  # samples, classic bytes and HT bytes
     parses: int

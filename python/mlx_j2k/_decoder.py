@@ -192,14 +192,14 @@ class Decoder:
             return batch.start()
         prepared = self._prepare(batch, options)
         job = self._job(prepared, True, disposable=not isinstance(batch, Prepared))
-        return self._start(prepared, job, self._choose(job.stream).stage(job))
+        return self._start(prepared, job, self._backend_for(job).stage(job))
 
     @takes_options
     def warmup(self, batch: Batch, **options: Unpack[Options]) -> None:
         """Makes the kernels, threads, buffers and timings that such a batch needs."""
         prepared = self._prepare(batch, options)
         job = self._job(prepared, background=False)
-        if isinstance(backend := self._choose(job.stream), Auto):
+        if isinstance(backend := self._backend_for(job), Auto):
             backend.warm_up(job)
         self.submit(prepared).wait()
 
@@ -269,7 +269,7 @@ class Decoder:
         job = self._job(prepared, False, disposable, lone)
         if len(job.shapes) > 1 and not prepared._errors:
             raise ragged(job.shapes, prepared._plan.indices)
-        result = self._start(prepared, job, self._choose(job.stream).stage(job)).wait()
+        result = self._start(prepared, job, self._backend_for(job).stage(job)).wait()
         if result.errors:
             raise first_of(result.errors)
         for message in result.warnings.values():
@@ -288,7 +288,7 @@ class Decoder:
         job = job._replace(
             step_seconds=math.inf if step_seconds is None else step_seconds
         )
-        start = self._choose(job.stream).stage(job)
+        start = self._backend_for(job).stage(job)
         return Staged(prepared, partial(self._start, prepared, job, start))
 
     def _prepare(
@@ -345,6 +345,10 @@ class Decoder:
         stream = options.get("stream") or self._stream
         kernel = options.get("kernel") or self._kernel
         return Job(plan, shapes, stream, kernel, background, disposable)
+
+    def _backend_for(self, job: Job) -> Backend:
+        """Only the cores have 64-bit arithmetic, whatever back end was asked for."""
+        return self._cpu if job.plan.needs_cores else self._choose(job.stream)
 
     def _choose(self, stream: Stream) -> Backend:
         """The back end that decodes for a stream."""
@@ -405,7 +409,7 @@ class Decoder:
         prepared = self._plan(request, keep=False)
         lone = any(len(shape) == 3 for shape in old.shapes)
         job = self._job(prepared, False, True, lone)
-        return self._start(prepared, job, self._choose(job.stream).stage(job)).wait()
+        return self._start(prepared, job, self._backend_for(job).stage(job)).wait()
 
 
 def _unpickle(on_gpu: bool, arguments: dict[str, Any]) -> Decoder:

@@ -12,6 +12,8 @@ import numpy as np
 _BESIDE = Path(__file__).resolve().parents[3] / "shared" / "corpus"
 ROOT = Path(os.environ.get("MLX_J2K_CORPUS", _BESIDE))
 MANIFESTS = ("conformance/cases.json", "conformance/jp2_cases.json", "field/cases.json")
+# Apart from those, since its deep files would take a whole batch off the GPU.
+REPORTS = "reports/cases.json"
 
 
 @dataclass(frozen=True)

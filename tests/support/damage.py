@@ -1,5 +1,6 @@
 """Seeded truncations and byte changes, and headers with no data to match."""
 
+import mlx_j2k as j2k
 import numpy as np
 
 from . import features
@@ -25,11 +26,14 @@ def mutate(data, rng):
 
 
 def damaged(count, seed=0):
-    rng = np.random.default_rng(seed)
-    sources = features.everything()
-    return [
-        mutate(sources[i].data, rng) for i in rng.integers(len(sources), size=count)
-    ]
+    """None claims to be deep, which would take its whole batch off the GPU."""
+    rng, sources, files = np.random.default_rng(seed), features.everything(), []
+    with j2k.Decoder("cpu", threads=1, strict=False, max_samples=2**18) as decoder:
+        while len(files) < count:
+            data = mutate(sources[rng.integers(len(sources))].data, rng)
+            if not decoder.prepare([data])._plan.needs_cores:
+                files.append(data)
+    return files
 
 
 def claim(body=bytes(64), tiles=1, **settings):

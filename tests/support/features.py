@@ -271,6 +271,33 @@ def named():
     return [written(name) for name in SPECS]
 
 
+def _beyond_32_bit_arithmetic():
+    word = Component(32)
+    for depth in 27, 29, 31, 32:
+        for signed in False, True:
+            name = f"{'signed' if signed else 'unsigned'}_{depth}_bits"
+            yield name, dict(components=(Component(depth, signed),))
+    yield "colour", dict(components=(word,) * 3, mct=True)
+    yield "no_levels", dict(levels=0)
+    yield "tiles", _TILED
+    yield "truncated", dict(truncate=True, layers=3, block=(8, 8))
+    yield "roi", dict(roi=20, truncate=True, layers=2)
+    yield "subsampled", dict(components=(word, replace(word, sampling=(2, 3))))
+    yield "beside_8_bits", dict(components=(BYTE, word))
+
+
+@cache
+def deep():
+    """Lossless files for the 64-bit path. One takes its whole batch off the GPU, so
+    they are kept apart from the rest."""
+    common = dict(size=(11, 9), components=(Component(32),), guard=6)
+    return [
+        Written(f"deep_{coder}_{name}", spec(**common | settings, style=style))
+        for name, settings in _beyond_32_bit_arithmetic()
+        for coder, style in (("classic", 0), ("ht", HT))
+    ]
+
+
 def _random_tile(rng, count, mct):
     def coding():
         levels = pick(rng, 0, 1, 2, 2, 3, 5)

@@ -101,7 +101,7 @@ class BlockDecoder {
     }
   }
 
-  i32 coefficient(int x, int y) {
+  i64 coefficient(int x, int y) {
     const Sample& sample = at(x, y);
     if (!sample.sign) return 0;
     u64 q = sample.magnitude;
@@ -110,8 +110,7 @@ class BlockDecoder {
       if (t < roi) q >>= roi - t;
       t = max(t, roi) - roi;
     }
-    u32 value = u32((2 * q + 1) << t >> block_.reversible);
-    return i32(sample.sign < 0 ? 0 - value : value);
+    return sample.sign * i64((2 * q + 1) << t >> block_.reversible);
   }
 
  private:
@@ -191,16 +190,27 @@ class BlockDecoder {
   u8 plane_ = 0;
 };
 
-} // namespace
-
-void decode_classic(const BlockJob& job) {
+template <class Put>
+void decode(const BlockJob& job, Put put) {
   BlockDecoder decoder(job);
   decoder.decode();
   for (int y = 0; y < job.block->height; ++y) {
     for (int x = 0; x < job.block->width; ++x) {
-      job.put(x, y, decoder.coefficient(x, y));
+      put(x, y, decoder.coefficient(x, y));
     }
   }
+}
+
+} // namespace
+
+void decode_classic(const BlockJob& job) {
+  decode(job, [&](u32 x, u32 y, i64 value) { job.put(x, y, i32(value)); });
+}
+
+void decode_deep_classic(const BlockJob& job) {
+  decode(job, [&](u32 x, size_t y, i64 value) {
+    static_cast<i64*>(job.out)[y * job.pitch + x] = value;
+  });
 }
 
 } // namespace j2k::cpu::reference

@@ -4,8 +4,10 @@
 #include "portable/ht_block.h"
 
 namespace j2k::cpu::reference {
+namespace {
 
-bool decode_ht(const BlockJob& job) {
+template <class Word>
+bool decode(const BlockJob& job, Word* out, u32 pitch) {
   const Block& block = *job.block;
   Chunk cleanup{};
   std::vector<u8> refinement;
@@ -16,8 +18,7 @@ bool decode_ht(const BlockJob& job) {
       refinement.insert(refinement.end(), chunk.data, chunk.data + chunk.size);
     }
   }
-  i32 wide[4096];
-  HtBlock ht{
+  HtBlock<Word> ht{
       .cleanup = cleanup.data,
       .refinement = refinement.data(),
       .cleanup_bytes = cleanup.size,
@@ -30,14 +31,26 @@ bool decode_ht(const BlockJob& job) {
       .roi = block.roi,
       .causal = (block.style & CAUSAL) != 0,
       .reversible = block.reversible,
-      .out = wide,
-      .pitch = block.width};
-  bool valid = decode_ht_block(ht, kCodewords.data());
+      .out = out,
+      .pitch = pitch};
+  return decode_ht_block(ht, kCodewords.data());
+}
+
+} // namespace
+
+bool decode_ht(const BlockJob& job) {
+  const Block& block = *job.block;
+  u32 wide[4096];
+  bool valid = decode(job, wide, block.width);
   for (u32 y = 0; y < block.height; ++y) {
     for (u32 x = 0; x < block.width; ++x)
-      job.put(x, y, wide[y * block.width + x]);
+      job.put(x, y, i32(wide[y * block.width + x]));
   }
   return valid;
+}
+
+bool decode_deep_ht(const BlockJob& job) {
+  return decode(job, static_cast<u64*>(job.out), job.pitch);
 }
 
 } // namespace j2k::cpu::reference

@@ -2,6 +2,7 @@
 
 #include "cpu/buffers.h"
 #include "cpu/reference/classic.h"
+#include "cpu/reference/deep.h"
 #include "cpu/reference/ht.h"
 #include "cpu/resize_filter.h"
 
@@ -18,12 +19,14 @@ struct Grid {
   }
 };
 
-i32 scaled(i32 x, float, i32) {
-  return x;
-}
-template <class From>
-float scaled(From x, float scale, float) {
-  return mul(float(x), scale);
+// Only 9/7 has scales.
+template <class T, class From>
+T scaled(From x, float scale) {
+  if constexpr (std::is_integral_v<T>) {
+    return x;
+  } else {
+    return mul(float(x), scale);
+  }
 }
 
 // One direction of synthesis, on `count` samples from position `first`.
@@ -43,15 +46,22 @@ void synthesise(T* line, size_t stride, u32 first, u32 count) {
   }
 }
 
+// Int is the type of coefficients and samples: i32, or i64 for a deep Piece.
+template <class Int>
 struct PieceDecoder {
+  static constexpr bool kDeep = sizeof(Int) == 8;
+
   const Plan& plan;
   const Piece& piece;
   Buffers buffers;
   bool valid = true;
 
+  static Int whole(Int x) { return x; }
+  static Int whole(float x) { return kDeep ? deep_nearest(x) : nearest(x); }
+
   template <class T>
   Grid<T> band(const Band& band) {
-    Grid<i32> coefficients{band.area};
+    Grid<Int> coefficients{band.area};
     for (u32 i = 0; i < band.columns * band.rows; ++i) {
       const Block& block = piece.blocks[band.first_block + i];
       if (!block.passes) continue;
@@ -59,14 +69,14 @@ struct PieceDecoder {
           &block, piece.chunks_of(block), &coefficients.at(block.x, block.y),
           band.area.width(), false};
       if (block.style & HT) {
-        valid &= decode_ht(job);
+        valid &= kDeep ? decode_deep_ht(job) : decode_ht(job);
       } else {
-        decode_classic(job);
+        kDeep ? decode_deep_classic(job) : decode_classic(job);
       }
     }
     Grid<T> result{band.area};
     for (size_t i = 0; i < result.samples.size(); ++i) {
-      result.samples[i] = scaled(coefficients.samples[i], band.scale, T());
+      result.samples[i] = scaled<T>(coefficients.samples[i], band.scale);
     }
     return result;
   }
@@ -78,7 +88,7 @@ struct PieceDecoder {
       const Level& level = piece.levels[plane.first_level + i];
       const Rect& area = level.area;
       if (i) {
-        for (T& x : low.samples) x = scaled(x, level.low_scale, T());
+        for (T& x : low.samples) x = scaled<T>(x, level.low_scale);
       }
       Grid<T> result{area};
       for (u32 o = 0; o < 4; ++o) {
@@ -103,7 +113,7 @@ struct PieceDecoder {
     return low;
   }
 
-  void write(const Target& target, i64 x, i64 y, u32 c, i32 sample) {
+  void write(const Target& target, i64 x, i64 y, u32 c, Int sample) {
     const Target::Channel& channel = target.channels[c];
     if (!channel.kept) return;
     Format format = plan.format_of(target.buffer);
@@ -116,8 +126,10 @@ struct PieceDecoder {
   template <class T>
   void run(const Store& store) {
     std::vector<Grid<T>> planes;
+    bool wraps = true;
     for (u32 c = 0; c < store.planes; ++c) {
       planes.push_back(plane<T>(piece.planes[store.first_plane + c]));
+      wraps &= piece.planes[store.first_plane + c].wraps;
     }
     const Rect& window = store.window;
     for (u32 y = window.y0; y < window.y1; ++y) {
@@ -126,7 +138,8 @@ struct PieceDecoder {
         for (u32 c = 0; c < store.planes; ++c) v[c] = planes[c].at(x, y);
         if (store.mct) to_rgb(v[0], v[1], v[2]);
         for (u32 c = 0; c < store.planes; ++c) {
-          write(store.target, x - window.x0, y - window.y0, c, nearest(v[c]));
+          Int sample = wraps ? i32(whole(v[c])) : whole(v[c]);
+          write(store.target, x - window.x0, y - window.y0, c, sample);
         }
       }
     }
@@ -140,7 +153,7 @@ struct PieceDecoder {
     i32 v = buffers.components()[at];
     if (!input.entries) return v;
     i64 index =
-        std::clamp<i64>(i64(v) + input.index_bias, 0, input.entries - 1);
+        std::clamp<i64>(i64(v) + u32(input.index_bias), 0, input.entries - 1);
     return piece.palettes[input.palette + index];
   }
 
@@ -148,14 +161,14 @@ struct PieceDecoder {
     const Rect& window = render.window;
     for (u32 y = window.y0; y < window.y1; ++y) {
       for (u32 x = window.x0; x < window.x1; ++x) {
-        i32 v[3]{};
+        Int v[3]{};
         for (u32 c = 0; c < render.channels; ++c) {
           v[c] = sample(render.inputs[c], x, y);
         }
         if (render.ycbcr) {
           float f[3] = {float(v[0]), float(v[1]), float(v[2])};
           to_rgb(f[0], f[1], f[2]);
-          for (u32 c = 0; c < 3; ++c) v[c] = nearest(f[c]);
+          for (u32 c = 0; c < 3; ++c) v[c] = whole(f[c]);
         }
         for (u32 c = 0; c < render.channels; ++c) {
           write(render.target, x - window.x0, y - window.y0, c, v[c]);
@@ -212,25 +225,29 @@ struct PieceDecoder {
       }
     }
   }
+
+  bool decode() {
+    for (const Store& store : piece.stores) {
+      if (piece.planes[store.first_plane].reversible) {
+        run<Int>(store);
+      } else {
+        run<float>(store);
+      }
+    }
+    for (const Fill& fill : piece.fills) run(fill);
+    for (const Render& render : piece.renders) run(render);
+    if (piece.resize) run(*piece.resize);
+    return valid;
+  }
 };
 
 } // namespace
 
 bool decode_piece(const Plan& plan, const Piece& piece, void* output) {
   std::vector<u32> components(piece.elements[1]), canvas(piece.elements[2]);
-  PieceDecoder decoder{
-      plan, piece, {&plan, {output, components.data(), canvas.data()}}};
-  for (const Store& store : piece.stores) {
-    if (piece.planes[store.first_plane].reversible) {
-      decoder.run<i32>(store);
-    } else {
-      decoder.run<float>(store);
-    }
-  }
-  for (const Fill& fill : piece.fills) decoder.run(fill);
-  for (const Render& render : piece.renders) decoder.run(render);
-  if (piece.resize) decoder.run(*piece.resize);
-  return decoder.valid;
+  Buffers buffers{&plan, {output, components.data(), canvas.data()}};
+  return piece.deep ? PieceDecoder<i64>{plan, piece, buffers}.decode()
+                    : PieceDecoder<i32>{plan, piece, buffers}.decode();
 }
 
 } // namespace j2k::cpu::reference

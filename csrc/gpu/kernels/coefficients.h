@@ -94,7 +94,7 @@ FN void general_ht(Call call, Section section) {
   u32 index = (call.id / 32 - section.first_group) * share + lane;
   if (lane >= share || index >= section.count) return;
   HtJob job = jobs_of<HtJob>(call, section)[index];
-  HtBlock b;
+  HtBlock<u32> b;
   b.cleanup = (DEVICE const u8*)call.tables + job.coded;
   b.cleanup_bytes = job.sizes & 0xFFFF;
   b.refinement = b.cleanup + b.cleanup_bytes;
@@ -103,7 +103,7 @@ FN void general_ht(Call call, Section section) {
   b.planes = job.planes, b.low = job.low, b.roi = job.roi;
   b.passes = job.flags & 3, b.causal = job.flags & 4,
   b.reversible = job.flags & 8;
-  b.out = (DEVICE i32*)call.out + job.place.out;
+  b.out = (DEVICE u32*)call.out + job.place.out;
   b.pitch = job.place.pitch;
   DEVICE const Quad* table =
       call.tables + call.launch->constants + HT_TABLE_WORDS / 4;

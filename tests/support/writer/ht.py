@@ -30,10 +30,14 @@ class _Mel(Bits):
 
 
 def _residual(u):
-    """The prefix and the suffix of u, each as (bits, length)."""
+    """The prefix, the suffix and the extension of u, each as (bits, length)."""
     if u < 3:
-        return (u, u), (0, 0)
-    return ((4, 3), (u - 3, 1)) if u < 5 else ((0, 3), (u - 5, 5))
+        return (u, u), (0, 0), (0, 0)
+    if u < 5:
+        return (4, 3), (u - 3, 1), (0, 0)
+    if u < 33:
+        return (0, 3), (u - 5, 5), (0, 0)
+    return (0, 3), (28 + (u - 33) % 4, 5), ((u - 33) // 4, 4)
 
 
 def _cleanup(magnitudes, negative):
@@ -76,9 +80,10 @@ def _cleanup(magnitudes, negative):
                 if min(a, b) > 2:
                     first, second = _residual(a - 2), _residual(b - 2)
                 elif a > 2:
-                    second = (b - 1, 1), (0, 0)
-            for part in first[0], second[0], first[1], second[1]:
-                vlc.put(*part)
+                    second = (b - 1, 1), (0, 0), (0, 0)
+            for own, other in zip(first, second, strict=True):
+                vlc.put(*own)
+                vlc.put(*other)
 
     if mel.run:
         mel.put(1)

@@ -19,7 +19,7 @@ def quantisation(coding, depth):
             result.append((depth + coding.levels - max(r - 1, 0), 777))
         else:
             result.append((depth + gain + (coding.levels - r) // 2, b * 397 % 2048))
-    return result
+    return [(min(exponent, 31), mantissa) for exponent, mantissa in result]
 
 
 class Band:
