@@ -35,8 +35,9 @@ void make_options(
     PyOptions* self, Rows<i64> region, Rows<i64> reduce, Rows<i64> layers,
     Rows<i64> color, Rows<i64> is_signed, Rows<i64> flip, Rows<float> scale,
     Rows<float> offset, Rows<float> clip, std::vector<u32> channels,
-    std::optional<std::array<u32, 2>> size, std::optional<Type> type,
-    double fill, bool planar, bool components) {
+    std::optional<std::array<u32, 2>> size, bool nearest,
+    std::optional<Type> type, std::vector<double> fill, bool planar,
+    bool components) {
   Options& o = (new (self) PyOptions{{}, scale, offset})->options;
   o.requests.resize(1);
   set_rows(o, region, [](Request& r, auto v) {
@@ -57,7 +58,9 @@ void make_options(
   set_rows(o, clip, [](Request& r, auto v) { r.low = v[0], r.high = v[1]; });
   o.scaled = scale || offset, o.clipped = bool(clip);
   o.channels = std::move(channels), o.size = size;
-  o.type = type, o.fill = fill, o.planar = planar, o.components = components;
+  o.nearest = nearest && size;
+  if (!fill.empty()) o.fill = std::move(fill);
+  o.type = type, o.planar = planar, o.components = components;
 }
 
 PyPlan plan_batch(
@@ -101,7 +104,8 @@ void bind_plans(nb::module_& m) {
           "flip"_a = nb::none(), "scale"_a = nb::none(),
           "offset"_a = nb::none(), "clip"_a = nb::none(),
           "channels"_a = std::vector<u32>(), "size"_a = nb::none(),
-          "dtype"_a = nb::none(), "fill"_a = 0., "layout"_a = false,
+          "resample"_a = false, "dtype"_a = nb::none(),
+          "fill"_a = std::vector<double>(), "layout"_a = false,
           "components"_a = false);
 
   nb::class_<PyPlan>(m, "Plan")

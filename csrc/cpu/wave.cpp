@@ -111,8 +111,10 @@ void clear(std::span<BlockJob> jobs) {
 }
 
 template <class T>
-void fill_with(u8* to, i64 count, u32 bits) {
-  std::fill_n(reinterpret_cast<T*>(to), count, T(bits));
+void fill_with(u8* to, i64 count, i64 step, u32 bits) {
+  T* elements = reinterpret_cast<T*>(to);
+  if (step == 1) return void(std::fill_n(elements, count, T(bits)));
+  for (i64 i = 0; i < count; ++i) elements[i * step] = T(bits);
 }
 
 } // namespace
@@ -320,8 +322,8 @@ void Wave::add_private(Placed& placed) {
 }
 
 void Wave::add_fill(const Fill& fill, const Buffers& buffers) {
-  Format format = batch_.plan.format_of(fill.buffer);
-  u32 size = size_of(format.type);
+  u32 size = size_of(batch_.plan.format_of(fill.buffer).type);
+  u32 bits = batch_.plan.fill_bits(fill);
   auto write = size == 1   ? fill_with<u8>
                : size == 2 ? fill_with<u16>
                            : fill_with<u32>;
@@ -331,8 +333,8 @@ void Wave::add_fill(const Fill& fill, const Buffers& buffers) {
       for (i64 i = first, count; i < end; i += count) {
         i64 x = i % fill.length, y = i / fill.length;
         count = min(fill.length - x, end - i);
-        u8* to = buffers.at(fill.buffer, fill.offset + y * fill.pitch + x);
-        write(to, count, format.fill_bits);
+        i64 at = fill.offset + y * fill.pitch + x * fill.step;
+        write(buffers.at(fill.buffer, at), count, fill.step, bits);
       }
     };
     tasks.push_back({after_, run});

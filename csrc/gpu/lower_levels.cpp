@@ -260,29 +260,41 @@ class Lowering {
     u32 across = ceil_div(u64(fill.length), 8);
     add(launch_of(fill.buffer), FILL, u64(across) * fill.rows, [&](u32 first) {
       u32 offset = address(fill.buffer, fill.offset);
-      return FillJob{first, across, offset, u32(fill.pitch), u32(fill.length)};
+      return FillJob{
+          first,
+          across,
+          offset,
+          u32(fill.pitch),
+          u32(fill.step),
+          u32(fill.length),
+          plan_.fill_bits(fill)};
     });
   }
 
   void add_resize() {
+    const Group& group = plan_.groups[piece_.group];
     ResizeJob job{};
+    job.channels = group.channels;
+    job.channel_stride = plan_.planar ? piece_.rows * group.width : 1;
+    std::vector<FillValue> fills = plan_.fill;
+    fills.resize(group.channels, plan_.fill[0]);
+    job.fills = add_extra<FillValue>(fills);
     u32 output = base_[size_t(Buffer::Output)];
     if (const auto& r = piece_.resize) {
-      u64& rows = at_.launches[1].elements;
-      u64 count = u64(r->y.outputs) * r->x.inputs * r->channels;
-      job = {
-          0,
-          r->channels,
-          base_[size_t(Buffer::Canvas)],
-          u32(rows),
-          u32(r->x_stride),
-          u32(r->y_stride),
-          plan_.planar ? r->y.outputs * r->x.outputs : 1,
-          add_extra(std::span(r->affines)),
-          r->x,
-          r->y};
-      add(1, 0, count, [&](u32 first) { return job.first = first, job; });
-      job.in = job.out, rows += count;
+      job.in = base_[size_t(Buffer::Canvas)];
+      job.x_stride = u32(r->x_stride), job.y_stride = u32(r->y_stride);
+      job.x = r->x, job.y = r->y;
+      if (plan_.nearest) {
+        job.columns = add_extra(std::span(r->columns));
+        job.rows = add_extra(std::span(r->rows));
+      } else {
+        u64& rows = at_.launches[1].elements;
+        u64 count = u64(r->y.outputs) * r->x.inputs * r->channels;
+        job.affines = add_extra(std::span(r->affines));
+        job.out = u32(rows);
+        add(1, 0, count, [&](u32 first) { return job.first = first, job; });
+        job.in = job.out, rows += count;
+      }
       output = address(Buffer::Output, r->offset);
     }
     job.out = output;

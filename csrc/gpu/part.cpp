@@ -308,10 +308,13 @@ void Part::add_level_steps() {
     bool resize = i < kResizeLaunches;
     Launch launch{};
     launch.pairs = resize ? 0 : tuning_.pairs(i);
-    launch.stage = i == 0;
+    launch.stage = i               ? FILTER_DOWN
+                   : plan_.nearest ? PICK_NEAREST
+                                   : FILTER_ALONG;
     launch.format = i > kResizeLaunches ? kComponentsFormat
-                    : i == kResizeLaunches && tuning_.resized ? kCanvasFormat
-                                                              : plan_.format;
+                    : i == kResizeLaunches && tuning_.resized
+                        ? plan_.format_of(Buffer::Canvas)
+                        : plan_.format;
     u64 groups = 0;
     for (u32 kind = 0; kind < LEVEL_KINDS; ++kind) {
       u64 lanes = counts.lanes[kind];

@@ -22,18 +22,25 @@ bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r) {
 
 } // namespace
 
-void Draft::fill(const View& view, u32 width, u32 height, size_t count) {
+void add_fills(
+    Piece& piece, const Options& options, const View& view, u32 width,
+    u32 height, size_t count) {
   if (!width || !height) return;
   // The same elements, from the lowest up.
   i64 x_stride = std::abs(view.x_stride), pitch = std::abs(view.y_stride);
   i64 offset = view.at(view.x_stride < 0 ? width - 1 : 0,
                        view.y_stride < 0 ? height - 1 : 0)
                    .offset;
-  bool interleaved = x_stride > 1;
-  for (size_t c = 0; c < (interleaved ? 1 : count); ++c) {
+  bool by_channel =
+      options.fill.size() > 1 && is_finished(view.buffer, options.nearest);
+  if (x_stride > 1 && !by_channel) { // whole pixels at once
+    return piece.fills.push_back(
+        {view.buffer, offset, pitch, 1, width * x_stride, height, 0});
+  }
+  for (u32 c = 0; c < count; ++c) {
     piece.fills.push_back(
-        {view.buffer, offset + i64(c) * view.channel_stride, pitch,
-         width * x_stride, height});
+        {view.buffer, offset + c * view.channel_stride, pitch, x_stride, width,
+         height, c});
   }
 }
 

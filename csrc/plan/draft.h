@@ -20,6 +20,11 @@ struct View {
   }
 };
 
+// Adds a rectangle that no image covers.
+void add_fills(
+    Piece& piece, const Options& options, const View& view, u32 width,
+    u32 height, size_t channel_count);
+
 // Thrown where a tile has fewer levels than are to be dropped.
 struct TooFewLevels {
   u32 levels;
@@ -44,7 +49,9 @@ struct Draft {
     if (!warning) warning = std::move(error);
   }
 
-  void fill(const View& view, u32 width, u32 height, size_t channel_count);
+  void fill(const View& view, u32 width, u32 height, size_t channel_count) {
+    add_fills(piece, options, view, width, height, channel_count);
+  }
 };
 
 // A window of the pixel grid, in absolute coordinates, and where it goes.

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <utility>
 
+#include "plan/nearest.h"
+
 namespace j2k {
 namespace {
 
@@ -69,12 +71,15 @@ class ImagePlanner {
       channels.resize(all);
       std::iota(channels.begin(), channels.end(), 0);
     }
+    auto check_count = [&](const char* option, size_t count) {
+      if (count <= 1 || count == channels.size()) return;
+      fail(
+          Fault::Unsupported, option, " has ", count, " values, but it has ",
+          channels.size(), " channels");
+    };
+    check_count("fill", options_.fill.size());
     auto pick = [&](std::span<const float> values, size_t i, float none) {
-      if (values.size() > 1 && values.size() != channels.size()) {
-        fail(
-            Fault::Unsupported, "scale or offset has ", values.size(),
-            " values, but it has ", channels.size(), " channels");
-      }
+      check_count("scale or offset", values.size());
       return values.empty() ? none : values[values.size() > 1 ? i : 0];
     };
     affines_.reserve(channels.size());
@@ -91,7 +96,7 @@ class ImagePlanner {
            request_.low + 0.f, request_.high + 0.f}); // -0 + 0 is 0
     }
     draft_.affines = affines_;
-    if (options_.size) draft_.affines.assign(channels.size(), kIdentity);
+    if (options_.blends()) draft_.affines.assign(channels.size(), kIdentity);
     if (options_.type && !options_.scaled && !options_.clipped &&
         !out_.type.fits(*options_.type)) {
       fail(
@@ -120,6 +125,7 @@ class ImagePlanner {
       fail(Fault::Unsupported, irreducible, " do not survive reduce");
     }
     if (reduce > most) fail_as_too_few(most);
+    if (options_.nearest) return; // a lower resolution is itself a blend
     // Lower resolutions lose the uint32 values that wrap: see Plane::wraps.
     if (request_.reduce || irreducible || !out_.type.fits(I32)) return;
     auto [height, width] = *options_.size;
@@ -232,6 +238,12 @@ class ImagePlanner {
             view.y_stride,
             view.channel_stride,
             affines_};
+        if (options_.nearest) {
+          pick_nearest(
+              resize, {full.x0 + asked.x, asked.width, reduced.x0 + r.x},
+              {full.y0 + asked.y, asked.height, reduced.y0 + r.y},
+              draft_.reduce, first, rows);
+        }
         add_resized(r, std::move(resize), first, rows);
       } else {
         add_region({r.y + first, r.x, rows, r.width}, view);

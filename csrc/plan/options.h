@@ -29,10 +29,11 @@ struct Options {
   std::vector<Request> requests;          // one for all, or one an image
   std::vector<u32> channels;              // none: all
   std::optional<std::array<u32, 2>> size; // height, width
+  bool nearest = false;                   // only with a size
   bool clipped = false, scaled = false;   // whether any request is
   std::optional<Type> type;
-  double fill = 0;
-  bool planar = false; // NCHW
+  std::vector<double> fill{0}; // one for all channels, or one for each
+  bool planar = false;         // NCHW
 
   // The output is one row of the components' samples, one after the other.
   bool components = false;
@@ -40,6 +41,9 @@ struct Options {
   bool strict = true;
   u64 max_samples = u64(1) << 30;
   u64 piece_samples = ~u64(0);
+
+  // Whether `size` makes new values, in floats.
+  bool blends() const { return size && !nearest; }
 
   const Request& request(size_t image) const {
     return requests[requests.size() == 1 ? 0 : image];

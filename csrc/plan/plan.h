@@ -85,10 +85,16 @@ struct Plane {
   bool wraps = false;
 };
 
-// A Piece's buffers. Output has the Plan's Format.
+// A Piece's buffers. Output has the Plan's Format. So has the Canvas if the
+// Plan is `nearest`: then it holds finished elements, which are only copied.
 enum class Buffer : u8 { Output, Components, Canvas };
-inline constexpr Format kComponentsFormat{I32, false, 0, 0};
-inline constexpr Format kCanvasFormat{F32, true, 0, ABSENT};
+inline constexpr Format kComponentsFormat{I32, false};
+inline constexpr Format kCanvasFormat{F32, true};
+
+// Whether the buffer's elements are the output's.
+inline bool is_finished(Buffer buffer, bool nearest) {
+  return buffer == Buffer::Output || (buffer == Buffer::Canvas && nearest);
+}
 
 // Where a rectangle of up to three channels goes. Its sample (x, y), counted
 // from its corner, becomes element(sample, range, affine, format), at element
@@ -136,21 +142,24 @@ struct Render {
   Target target;
 };
 
-// Writes the buffer's Format::fill_bits to `rows` runs of `length` elements.
+// Writes Plan::fill_bits() to `rows` runs of `length` elements, which lie
+// `step` apart. If all channels have the same fill, a run may span them.
 struct Fill {
   Buffer buffer;
-  i64 offset, pitch, length;
-  u32 rows;
+  i64 offset, pitch, step, length;
+  u32 rows, channel;
 };
 
 // Writes all of Output from the Canvas, which is y.inputs by x.inputs by
 // `channels`. Sample (x, y, c) becomes resized_element() with affines[c], at
-// offset + x * x_stride + y * y_stride + c * channel_stride.
+// offset + x * x_stride + y * y_stride + c * channel_stride. If the Plan is
+// `nearest`, it is instead the Canvas's element (columns[x], rows[y], c).
 struct Resize {
   Axis x, y;
   u32 channels;
   i64 offset, x_stride, y_stride, channel_stride;
   std::vector<Affine> affines;
+  std::vector<u32> columns{}, rows{};
 };
 
 // The work for one image: Stores and Fills, then Renders, then the Resize.
@@ -196,6 +205,8 @@ struct Plan {
   Format format;
   bool planar;              // NCHW
   bool needs_cores = false; // whether it has work that no GPU kernel does
+  bool nearest = false;     // whether its Resizes pick samples, or blend them
+  std::vector<FillValue> fill; // one for all channels, or one for each
   std::vector<Group> groups;
   std::vector<Piece> pieces; // by group, then slot, then from the top down
 
@@ -203,8 +214,15 @@ struct Plan {
     return g.images.size() * g.image_elements() * size_of(format.type);
   }
   Format format_of(Buffer buffer) const {
-    if (buffer == Buffer::Output) return format;
+    if (is_finished(buffer, nearest)) return format;
     return buffer == Buffer::Canvas ? kCanvasFormat : kComponentsFormat;
+  }
+  FillValue fill_of(u32 channel) const {
+    return fill[fill.size() > 1 ? channel : 0];
+  }
+  u32 fill_bits(const Fill& f) const {
+    if (is_finished(f.buffer, nearest)) return fill_of(f.channel).bits;
+    return f.buffer == Buffer::Canvas ? u32(ABSENT) : 0;
   }
 };
 

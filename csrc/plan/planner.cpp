@@ -26,32 +26,41 @@ bool holds(Type type, double value) {
           encode(float(size), type) != encode(INFINITY, type));
 }
 
+bool holds_all(Type type, std::span<const double> values) {
+  return std::ranges::all_of(values, [&](double v) { return holds(type, v); });
+}
+
 // The type that the back ends write for a result of `type`, if any can also
 // hold the fill.
 std::optional<Type> written_type(
     Type type, const IntegerType& stored, const Options& options) {
-  double fill = options.fill;
-  if (!holds(type == F64 ? F32 : type, fill)) return {};
+  const std::vector<double>& fill = options.fill;
+  if (!holds_all(type == F64 ? F32 : type, fill)) return {};
   if (type < U64) return type;
   bool computed = options.scaled || options.clipped;
-  Type integer = stored.is_signed() || fill < 0 ? I32 : U32;
-  if (!computed && !(type == F64 && options.size) && stored.fits(integer) &&
-      holds(integer, fill)) {
+  bool negative = stored.is_signed() || std::ranges::min(fill) < 0;
+  Type integer = negative ? I32 : U32;
+  if (!computed && !(type == F64 && options.blends()) && stored.fits(integer) &&
+      holds_all(integer, fill)) {
     return integer;
   }
   if (type == F64) return F32;
-  if ((computed || options.size) && float(fill) == fill) return F32;
+  bool exact =
+      std::ranges::all_of(fill, [](double v) { return float(v) == v; });
+  if ((computed || options.blends()) && exact) return F32;
   return {};
 }
 
-[[noreturn]] void refuse_fill(Type type, double fill) {
+[[noreturn]] void refuse_fill(Type type, std::span<const double> fill) {
+  std::string got;
+  for (double v : fill) got += text(got.empty() ? "" : ", ", v);
   std::string expected = "within the range of the dtype and of float32";
   if (!is_float(type)) {
     auto [low, high] = range_of(type == U64 ? U32 : type == I64 ? I32 : type);
     expected = text("a whole number from ", i64(low), " to ", i64(high));
   }
   throw std::invalid_argument(text(
-      "[decode] Expected fill to be ", expected, ", got ", fill,
+      "[decode] Expected fill to be ", expected, ", got ", got,
       type < U64 ? ". Give a dtype that holds it."
                  : ". A fill must be within 32 bits."));
 }
@@ -61,7 +70,7 @@ std::optional<Type> written_type(
 void refuse_mixed_signs(std::span<ImagePlan> images, const Options& options) {
   bool widened = options.type == I64 && !options.clipped;
   if (options.scaled || (options.type && !widened)) return;
-  bool negative = widened && options.fill < 0;
+  bool negative = widened && std::ranges::min(options.fill) < 0;
   for (const ImagePlan& image : images) negative |= image.type.is_signed();
   for (ImagePlan& image : images) {
     if (!negative || image.type.fits(I32)) continue;
@@ -86,27 +95,28 @@ void choose_type(
   }
   plan.type = inferred ? stored.type() : options.type.value_or(F32);
   // With no image to give a type, their errors are the better message.
-  if (inferred && !any_good && !holds(plan.type, options.fill)) plan.type = F32;
+  if (inferred && !any_good && !holds_all(plan.type, options.fill))
+    plan.type = F32;
   std::optional<Type> type = written_type(plan.type, stored, options);
   if (!type) refuse_fill(plan.type, options.fill);
-  float fill = float(options.fill);
-  if (is_float(*type)) {
-    plan.format = {*type, true, fill, encode(fill, *type)};
-  } else {
-    bool scaled = options.scaled || options.clipped || options.size;
-    plan.format = {*type, scaled, fill, u32(i64(options.fill))};
+  bool real = is_float(*type);
+  plan.format = {
+      *type, real || options.scaled || options.clipped || options.blends()};
+  for (double fill : options.fill) {
+    plan.fill.push_back(
+        {float(fill), real ? encode(float(fill), *type) : u32(i64(fill))});
   }
 }
 
 // Narrows each clip to the output's range.
-void saturate(Piece& piece, u32 type) {
-  auto range = range_of(type);
+void saturate(Piece& piece, const Plan& plan) {
+  auto range = range_of(plan.format.type);
   auto narrow = [&](Affine& a) {
     a.low = clamp(a.low, float(range.first), float(range.second));
     a.high = clamp(a.high, float(range.first), float(range.second));
   };
   auto narrow_all = [&](Target& target) {
-    if (target.buffer != Buffer::Output) return;
+    if (!is_finished(target.buffer, plan.nearest)) return;
     for (auto& channel : target.channels) narrow(channel.affine);
   };
   for (Store& store : piece.stores) narrow_all(store.target);
@@ -161,8 +171,10 @@ std::vector<Group> make_groups(
 // The pieces of a failed image.
 std::vector<Piece> filled(const Group& group, const Options& options) {
   i64 row = i64(group.width) * group.channels;
-  u32 planes = options.planar ? group.channels : 1;
-  i64 pitch = row / planes;
+  i64 width = group.width;
+  View view = options.planar
+                  ? View{Buffer::Output, 0, 1, width, group.height * width}
+                  : View{Buffer::Output, 0, group.channels, row, 1};
   u64 step = max<u64>(options.piece_samples / u64(max<i64>(row, 1)), 1);
   std::vector<Piece> pieces;
   u32 top = 0;
@@ -171,10 +183,9 @@ std::vector<Piece> filled(const Group& group, const Options& options) {
     piece.top = top;
     piece.rows = u32(min<u64>(step, group.height - top));
     piece.elements[size_t(Buffer::Output)] = row * piece.rows;
-    for (i64 c = 0; c < planes && row && piece.rows; ++c) {
-      i64 offset = (c * group.height + top) * pitch;
-      piece.fills.push_back({Buffer::Output, offset, pitch, pitch, piece.rows});
-    }
+    add_fills(
+        piece, options, view.at(0, top), group.width, piece.rows,
+        group.channels);
     top += piece.rows;
   } while (top < group.height);
   return pieces;
@@ -222,7 +233,7 @@ PlannedBatch make_plan(
     plan.workload.classic_bytes += classic_bytes;
     plan.workload.ht_bytes += ht_bytes;
   }
-  plan.planar = options.planar;
+  plan.planar = options.planar, plan.nearest = options.nearest;
   choose_type(plan, planned, options);
   plan.groups = make_groups(planned, options);
   plan.pieces.reserve(count);
@@ -234,7 +245,7 @@ PlannedBatch make_plan(
       for (Piece& piece : image.pieces) {
         piece.image = group.images[slot], piece.group = g, piece.slot = slot;
         if (plan.format.scaled && !is_float(plan.format.type)) {
-          saturate(piece, plan.format.type);
+          saturate(piece, plan);
         }
         plan.needs_cores |= piece.deep;
         plan.pieces.push_back(std::move(piece));

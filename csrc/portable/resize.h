@@ -47,12 +47,13 @@ FN float total_weight(Taps taps) {
 
 // `sum` is the filtered canvas, with 0 for ABSENT, and `absent` the filtered
 // mask of those elements. The image is scaled, then blended with the fill.
-FN u32 resized_element(float sum, float absent, Affine a, Format f) {
-  if (absent == 0.f) return encode(apply(sum, a), f.type);
+FN u32
+resized_element(float sum, float absent, Affine a, FillValue fill, u32 type) {
+  if (absent == 0.f) return encode(apply(sum, a), type);
   float present = 1.f - absent;
-  if (present < 1e-5f) return f.fill_bits;
+  if (present < 1e-5f) return fill.bits;
   float x = mul(apply(sum / present, a), present);
-  return encode(mad(f.fill, absent, x), f.type);
+  return encode(mad(fill.number, absent, x), type);
 }
 
 } // namespace j2k

@@ -79,8 +79,12 @@ FN u32 size_of(u32 type) {
 // Affine, and encode(); else the stored integer is known to fit `type`.
 struct Format {
   u32 type, scaled;
-  float fill;
-  u32 fill_bits;
+};
+
+// What a channel holds where there is no image: as a number, and as an element.
+struct FillValue {
+  float number;
+  u32 bits;
 };
 
 // An element's bits, in the low size_of(type) bytes. The planner has narrowed

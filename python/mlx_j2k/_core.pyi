@@ -111,8 +111,9 @@ class Options:
         clip: _Floats | None = None,
         channels: Sequence[int] = (),
         size: Sequence[int] | None = None,
+        resample: bool = False,
         dtype: Type | None = None,
-        fill: float = 0,
+        fill: Sequence[float] = (),
         layout: bool = False,
         components: bool = False,
     ) -> None: ...

@@ -387,8 +387,8 @@ class Decoder:
         if corrupt and not self._strict:
             causes = dict.fromkeys(corrupt, CORRUPT_BLOCK) | causes
         elif corrupt and plan.unchanged_without(corrupt):
-            fill = request.options.get("fill") or 0
-            arrays = [_transfer.with_fill(arrays[0], corrupt, fill)]
+            fill = request.options.get("fill") or [0]
+            arrays = [_transfer.with_fill(arrays[0], corrupt, fill, plan.planar)]
             for i in corrupt:
                 errors[i] = CorruptError(prepared._message(i, CORRUPT_BLOCK))
             errors = dict(sorted(errors.items()))

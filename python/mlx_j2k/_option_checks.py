@@ -167,11 +167,21 @@ def size(value: Any, count: int) -> list[int]:
     return list(array.tolist())
 
 
-def fill(value: Any, count: int) -> float:
-    number = value.item() if getattr(value, "ndim", 1) == 0 else value
-    if not isinstance(number, numbers.Real):
-        raise _wrong("fill", "a number", value, TypeError)
-    return float(number)
+def resample(value: Any, count: int) -> bool:
+    """Whether it takes the nearest sample."""
+    if not isinstance(value, str) or value not in ("linear", "nearest"):
+        raise _wrong("resample", '"linear" or "nearest"', value)
+    return value == "nearest"
+
+
+def fill(value: Any, count: int) -> list[float]:
+    if isinstance(value, numbers.Real):
+        return [float(value)]
+    expected = "a number, or one for each channel"
+    array = _numbers("fill", value, expected, "biuf")
+    if array.ndim > 1 or not array.size:
+        raise _wrong("fill", expected, value)
+    return list(array.astype(np.float64).reshape(-1).tolist())
 
 
 def scale(value: Any, count: int) -> _Table:

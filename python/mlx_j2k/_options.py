@@ -80,7 +80,16 @@ class Options(TypedDict, total=False):
     ]
     size: Annotated[
         Sequence[int] | _Array | None,
-        Option("`(h, w)` to resize to, with an antialiased filter.", checks.size),
+        Option("`(h, w)` to resize to.", checks.size),
+    ]
+    resample: Annotated[
+        Literal["linear", "nearest"] | None,
+        Option(
+            'How `size` resizes. `"linear"`, the default, is an antialiased filter. '
+            '`"nearest"` makes no new values, as a mask of labels needs, so with it '
+            '`reduce="auto"` drops nothing.',
+            checks.resample,
+        ),
     ]
     flip: Annotated[
         _Integers | None,
@@ -127,8 +136,12 @@ class Options(TypedDict, total=False):
         ),
     ]
     fill: Annotated[
-        float | None,
-        Option("The value where there is no image, by default 0.", checks.fill),
+        float | Sequence[float] | _Array | None,
+        Option(
+            "The value where there is no image, by default 0: one number, or one for "
+            "each channel.",
+            checks.fill,
+        ),
     ]
     layout: Annotated[
         Literal["NHWC", "NCHW"] | None,
@@ -201,4 +214,10 @@ def build(checked: Mapping[str, Any], components: bool = False) -> _core.Options
     given = {k: v for k, v in checked.items() if v is not None and k not in RUN_OPTIONS}
     if "reduce" in given and "size" not in given and (given["reduce"] < 0).any():
         raise ValueError('[decode] reduce="auto" needs a size.')
+    fill, channels = given.get("fill", [0]), given.get("channels")
+    if channels and len(fill) not in (1, len(channels)):
+        raise ValueError(
+            f"[decode] Expected fill to have 1 value or {len(channels)}, one for each "
+            f"of the channels, got {len(fill)}."
+        )
     return _core.Options(**given, components=components)

@@ -1,5 +1,6 @@
 """The last steps between a back end's arrays and the user's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mlx.core as mx
@@ -22,12 +23,15 @@ def staged(resources: Resources, array: mx.array) -> mx.array:
     return copy
 
 
-def with_fill(array: mx.array, slots: list[int], fill: float) -> mx.array:
-    """The array with these of its images wholly `fill`."""
+def with_fill(
+    array: mx.array, slots: list[int], fill: Sequence[float], planar: bool
+) -> mx.array:
+    """The array with these of its images wholly `fill`, which may be by channel."""
     failed = np.zeros((len(array), 1, 1, 1), bool)
     failed[slots] = True
     exact: Any = np.int64 if mx.issubdtype(array.dtype, mx.integer) else np.float32
     value = mx.array(np.array(fill, exact)).astype(array.dtype)
+    value = value.reshape(-1, 1, 1) if planar else value
     return mx.where(mx.array(failed), value, array)
 
 

@@ -39,6 +39,7 @@ class Choices {
     if (rarely()) {
       options.size = {1 + below(40), 1 + below(40)};
       if (below(2)) request.reduce.reset();
+      options.nearest = rarely();
     }
     options.scaled = rarely(), options.clipped = rarely();
     static float scale;
@@ -49,6 +50,11 @@ class Choices {
     if (options.clipped) request.low = -3, request.high = float(below(256));
     if (below(2)) options.type = Type(below(F64 + 1));
     options.planar = rarely();
+    if (rarely()) { // values that every type holds
+      size_t count = options.channels.empty() ? 3 : options.channels.size();
+      options.fill.resize(count);
+      for (double& fill : options.fill) fill = below(128);
+    }
     return options;
   }
 

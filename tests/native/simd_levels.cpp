@@ -33,12 +33,14 @@ std::vector<std::pair<const char*, Options>> scenarios() {
   resized.size = {9, 17};
   resized.type = BF16;
 
-  return {
-      {"plain", plain},
-      {"components", components},
-      {"cropped", cropped},
-      {"scaled", scaled},
-      {"resized", resized}};
+  Options picked = cropped;
+  picked.size = {31, 17};
+  picked.nearest = true;
+  picked.channels = {0, 0};
+  picked.fill = {3, 40};
+
+  return {{"plain", plain},   {"components", components}, {"cropped", cropped},
+          {"scaled", scaled}, {"resized", resized},       {"picked", picked}};
 }
 
 // Prints what is wrong, and returns whether all is well.

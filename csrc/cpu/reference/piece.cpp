@@ -178,10 +178,11 @@ struct PieceDecoder {
   }
 
   void run(const Fill& fill) {
-    u32 bits = plan.format_of(fill.buffer).fill_bits;
+    u32 bits = plan.fill_bits(fill);
     for (i64 y = 0; y < fill.rows; ++y) {
       for (i64 x = 0; x < fill.length; ++x) {
-        buffers.put(fill.buffer, fill.offset + y * fill.pitch + x, bits);
+        i64 at = fill.offset + y * fill.pitch + x * fill.step;
+        buffers.put(fill.buffer, at, bits);
       }
     }
   }
@@ -208,7 +209,17 @@ struct PieceDecoder {
       sum = mad(column_sum, w, sum);
       absent = mad(column_absent, w, absent);
     }
-    return resized_element(sum, absent, resize.affines[c], plan.format);
+    return resized_element(
+        sum, absent, resize.affines[c], plan.fill_of(c), plan.format.type);
+  }
+
+  u32 picked(const Resize& resize, u32 x, u32 y, u32 c) {
+    i64 pixel = i64(resize.rows[y]) * resize.x.inputs + resize.columns[x];
+    u32 bits = 0;
+    std::memcpy(
+        &bits, buffers.at(Buffer::Canvas, pixel * resize.channels + c),
+        size_of(plan.format.type));
+    return bits;
   }
 
   void run(const Resize& resize) {
@@ -220,7 +231,9 @@ struct PieceDecoder {
           i64 at = resize.offset + x * resize.x_stride + y * resize.y_stride +
                    c * resize.channel_stride;
           buffers.put(
-              Buffer::Output, at, resized(resize, columns, rows, x, y, c));
+              Buffer::Output, at,
+              plan.nearest ? picked(resize, x, y, c)
+                           : resized(resize, columns, rows, x, y, c));
         }
       }
     }

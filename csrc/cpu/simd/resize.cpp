@@ -181,7 +181,7 @@ class Resizer {
               Buffer::Output, at + (part_.y0 + y + r) * resize_.y_stride,
               resized_element(
                   sums_[i][r], absent_[i][r], resize_.affines[c],
-                  buffers_.plan->format));
+                  buffers_.plan->fill_of(c), buffers_.plan->format.type));
         }
       }
     }
@@ -196,10 +196,33 @@ class Resizer {
   float *filtered_, *out_;
 };
 
+// For resample="nearest". T is as wide as the elements.
+template <class T>
+void pick(const Resize& resize, const Buffers& buffers, Rect part) {
+  const T* canvas = reinterpret_cast<const T*>(buffers.at(Buffer::Canvas, 0));
+  T* out = reinterpret_cast<T*>(buffers.at(Buffer::Output, resize.offset));
+  const u32* columns = resize.columns.data();
+  const i64 channels = resize.channels, step = resize.x_stride;
+  for (u32 y = part.y0; y < part.y1; ++y) {
+    for (i64 c = 0; c < channels; ++c) {
+      const T* from = canvas + resize.rows[y] * channels * resize.x.inputs + c;
+      T* to = out + y * resize.y_stride + c * resize.channel_stride;
+      for (u32 x = part.x0; x < part.x1; ++x) {
+        to[x * step] = from[columns[x] * channels];
+      }
+    }
+  }
+}
+
 } // namespace
 
 void run_resize(const Piece& piece, const Buffers& buffers, Rect part) {
   const Resize& resize = *piece.resize;
+  if (buffers.plan->nearest) {
+    u32 size = size_of(buffers.plan->format.type);
+    auto run = size == 1 ? pick<u8> : size == 2 ? pick<u16> : pick<u32>;
+    return run(resize, buffers, part);
+  }
   bool gaps = std::ranges::any_of(piece.fills, [](const Fill& fill) {
     return fill.buffer == Buffer::Canvas;
   });

@@ -36,6 +36,9 @@ enum LevelKind : u32 {
   LEVEL_KINDS
 };
 
+// A linear resize takes the first two launches in turn.
+enum ResizeStage : u32 { FILTER_DOWN, FILTER_ALONG, PICK_NEAREST };
+
 struct alignas(16) Section {
   u32 first_group;  // SIMD groups
   u32 table, count; // its jobs
@@ -48,7 +51,7 @@ struct alignas(16) Launch {
   u32 narrow;                        // coefficients are i16, else i32
   u32 pairs;                         // of rows in a wavelet strip
   u32 constants;                 // the HT tables, or the classic blocks' order
-  u32 stage;                     // of a resize
+  u32 stage;                     // a ResizeStage
   u32 general_ht_lanes;          // that a SIMD group uses, for a block each
   u32 first_status[BLOCK_KINDS]; // the byte of each kind's first block
 };
@@ -165,7 +168,8 @@ struct alignas(16) Points {
 
 struct alignas(16) FillJob {
   u32 first, across;
-  u32 offset, pitch, length;
+  u32 offset, pitch, step, length;
+  u32 bits;
 };
 
 // A Resize of the plan. With no x.inputs, it fills its output.
@@ -173,7 +177,8 @@ struct alignas(16) ResizeJob {
   u32 first, channels;
   u32 in, out; // the first element of each
   u32 x_stride, y_stride, channel_stride;
-  u32 affines;
+  u32 affines, fills; // tables with an entry for each channel
+  u32 columns, rows;  // those of PICK_NEAREST
   Axis x, y;
 };
 

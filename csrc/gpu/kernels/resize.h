@@ -1,5 +1,6 @@
-// The resize kernel, a thread per result. Stage 0 filters the canvas in
-// `second` down its columns, and stage 1 filters that along its rows.
+// The resize kernel, a thread per result. It filters the canvas in `second`
+// down its columns, and then that along its rows; or it picks the nearest
+// elements.
 #pragma once
 
 #include "gpu/kernels/store.h"
@@ -10,6 +11,11 @@ struct alignas(8) Filtered {
   float sum, absent;
 };
 
+FN u32 load_element(DEVICE const u32* from, u32 at, u32 size) {
+  if (size == 1) return ((DEVICE const u8*)from)[at];
+  return size == 2 ? u32(((DEVICE const u16*)from)[at]) : from[at];
+}
+
 FN void resize(Call call) {
   Section section = call.launch->sections[0];
   if (call.id >= section.lanes) return;
@@ -17,12 +23,26 @@ FN void resize(Call call) {
   Format format = call.launch->format;
   u32 i = call.id - job.first, pitch = job.x.inputs * job.channels;
   u32 size = size_of(format.type);
-  if (!pitch)
-    return store_element(call.out, job.out + i, size, format.fill_bits);
+  DEVICE const FillValue* fills =
+      (DEVICE const FillValue*)(call.tables + job.fills);
+  if (!pitch) {
+    u32 bits = fills[i / job.channel_stride % job.channels].bits;
+    return store_element(call.out, job.out + i, size, bits);
+  }
 
-  bool down = call.launch->stage == 0;
+  bool down = call.launch->stage == FILTER_DOWN;
   u32 across = down ? pitch : job.x.outputs * job.channels;
   u32 y = i / across, x = i % across / job.channels, c = i % job.channels;
+  u32 at =
+      job.out + x * job.x_stride + y * job.y_stride + c * job.channel_stride;
+  if (call.launch->stage == PICK_NEAREST) {
+    u32 column = ((DEVICE const u32*)(call.tables + job.columns))[x];
+    u32 row = ((DEVICE const u32*)(call.tables + job.rows))[y];
+    u32 from = job.in + row * pitch + column * job.channels + c;
+    return store_element(
+        call.out, at, size, load_element(call.second, from, size));
+  }
+
   Taps taps = down ? taps_of(job.y, y) : taps_of(job.x, x);
   DEVICE const Filtered* rows = (DEVICE const Filtered*)call.second;
   float total = total_weight(taps), sum = 0.f, absent = 0.f;
@@ -42,10 +62,9 @@ FN void resize(Call call) {
     return;
   }
   Affine affine = ((DEVICE const Affine*)(call.tables + job.affines))[c];
-  u32 at =
-      job.out + x * job.x_stride + y * job.y_stride + c * job.channel_stride;
   store_element(
-      call.out, at, size, resized_element(sum, absent, affine, format));
+      call.out, at, size,
+      resized_element(sum, absent, affine, fills[c], format.type));
 }
 
 } // namespace j2k

@@ -114,12 +114,12 @@ FN void points(Call call, Section section, u32 lane) {
 // A thread takes eight elements of a row, which lie `across` apart.
 FN void fill(Call call, Section section, u32 lane) {
   FillJob job = *find_job<FillJob>(call, section, lane);
-  Format format = call.launch->format;
+  u32 size = size_of(call.launch->format.type);
   u32 row = (lane - job.first) / job.across,
       start = job.offset + row * job.pitch;
   for (u32 i = lane - job.first - row * job.across; i < job.length;
        i += job.across) {
-    store_element(call.out, start + i, size_of(format.type), format.fill_bits);
+    store_element(call.out, start + i * job.step, size, job.bits);
   }
 }
 

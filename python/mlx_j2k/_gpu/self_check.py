@@ -40,6 +40,8 @@ _OPTIONS: list[dict[str, Any]] = [
     {"scale": 0.7, "offset": -9.0, "dtype": mx.uint32},
     {"scale": 0.7, "offset": -99.0, "dtype": mx.int8, "channels": [0]},
     {"size": (5, 7), "region": _BEYOND, "dtype": mx.float32, "fill": 3},
+    {"size": (11, 5), "resample": "nearest", "region": _BEYOND}
+    | {"channels": [0, 0], "fill": (3, 40)},
 ]
 
 
@@ -72,7 +74,7 @@ def jobs_of(variant: Variant, trial: Trial, part: _core.Part) -> set[tuple[int, 
     """What the trial would show of the variant: kinds, widths and ways of storing."""
     steps = part.steps()
     # The last wavelet launch stores the samples, for the user or for a resize.
-    storing = len(steps) - 1 - 2 * (steps[-1][0] is _core.Kernel.resize)
+    storing = len(steps) - 1 - sum(step[0] is _core.Kernel.resize for step in steps)
     return {
         (kind, part.narrow, trial.options if i >= storing else -1)
         for i, (kernel, kinds, *_) in enumerate(steps)
