@@ -1,6 +1,8 @@
 """Runs the `python` blocks of each page in order, among sample files."""
 
+import io
 import re
+import tarfile
 import textwrap
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 import skimage.data
 from support.containers import dicom, picture, save, tiff
 from support.encoders import classic, ht
+from support.range_server import RangeServer
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -19,6 +22,12 @@ PAGES = [
     if BLOCK.search(page.read_text("utf-8"))
 ]
 OPTIONAL = ("pydicom", "mlx.data")
+
+
+def nitf(codestream):
+    """The lengths of MIL-STD-2500C's file header, with its other fields blank."""
+    lengths = b"%06d%03d%06d%010d" % (404, 1, 443, len(codestream))
+    return (b"NITF02.10".ljust(354) + lengths).ljust(404 + 443) + codestream
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +46,14 @@ def folder(tmp_path_factory):
     (folder / "B04.jp2").write_bytes(
         ht(picture((1024, 1024, 1), depth=15), tile=(512, 512))
     )
+    (folder / "scenes").symlink_to(folder)  # as a bucket
+    with tarfile.open(folder / "shard-000000.tar", "w") as shard:
+        for i in range(8):
+            shard.add(folder / "tiles" / f"{i}.jp2", f"{i}.jp2")
+            label = tarfile.TarInfo(f"{i}.cls")
+            label.size = 1
+            shard.addfile(label, io.BytesIO(b"%d" % i))
+    (folder / "scene.ntf").write_bytes(nitf(classic(stain)))
     slide = np.tile(stain, (2, 2, 1))
     tiff(folder / "slide.svs", [slide, slide[::4, ::4]], tile=(256, 256), encode=ht)
 
@@ -52,7 +69,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-def run(page, folder):
+def run(page, folder, server):
     """Returns the names that the page's code leaves."""
     paths = sorted(folder.glob("tiles/*.jp2"))
     names = {
@@ -62,6 +79,13 @@ def run(page, folder):
         "labels": list(range(8)),
         "flips": [(i % 2 == 1, i % 3 == 1) for i in range(8)],
         "boxes": [(100 * i, 700 - 100 * i, 128, 128) for i in range(8)],
+        "settings": {
+            "endpoint": server.url().rstrip("/"),
+            "region": "us-east-1",
+            "access_key_id": "made",
+            "secret_access_key": "up",
+            "client_options": {"allow_http": True},
+        },
         "train_step": lambda *arrays: mx.eval(arrays),
     }
     text = page.read_text("utf-8")
@@ -79,7 +103,12 @@ def run(page, folder):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    names = run(page, folder)
+    with RangeServer(folder) as server:
+        names = run(page, folder, server)
+    if page.name == "sources.md":
+        stain = skimage.data.immunohistochemistry()
+        assert np.array_equal(names["crop"], stain[:256, :256])
+        assert [sample["label"] for sample in names["samples"]] == list(range(8))
     if page.name == "recipes.md":
         windowed = np.asarray(names["windowed"])
         assert windowed.shape == (4, 96, 96, 1)

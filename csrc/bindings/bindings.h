@@ -16,29 +16,57 @@ using namespace nb::literals;
 
 namespace j2k {
 
-// Releases the GIL for a scope. Before 3.14, Python ends a daemon thread that
-// wants it back during exit by unwinding its stack, which aborts the process
-// from a destructor. Such a thread is parked instead, as later versions do.
+// Calls `f`, which may wait for the GIL. Before 3.14, Python ends a daemon
+// thread that wants it during exit by unwinding its stack, which aborts the
+// process from a destructor. Such a thread is parked instead, as later versions
+// do.
+template <class F>
+[[gnu::noinline]] void park_at_exit(F f) {
+  struct Park {
+    bool unwinding = true;
+    ~Park() {
+      while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } park;
+  f();
+  park.unwinding = false;
+}
+
+// Releases the GIL for a scope.
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}
   WithoutGil(const WithoutGil&) = delete;
-  ~WithoutGil() { restore(); }
-
- private:
-  [[gnu::noinline]] void restore() {
-    struct Park {
-      bool unwinding = true;
-      ~Park() {
-        while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
-      }
-    } park;
-    PyEval_RestoreThread(state_);
-    park.unwinding = false;
+  ~WithoutGil() {
+    park_at_exit([this] { PyEval_RestoreThread(state_); });
   }
 
+ private:
   PyThreadState* state_;
 };
+
+// Takes it back for a scope within that.
+class WithGil {
+ public:
+  WithGil() {
+    park_at_exit([this] { state_ = PyGILState_Ensure(); });
+  }
+  WithGil(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+struct PySource {
+  Source source;
+  nb::object owner;
+};
+
+// Of bytes, a path or a mlx_j2k._blobs.Blob. `directory` is looked up once
+// for a whole batch.
+Source source_of(nb::handle object, std::string& directory);
+std::vector<Extent> extents_of(nb::handle rows);
 
 struct PyImage {
   std::shared_ptr<Image> image;
@@ -54,7 +82,8 @@ struct PyBatch {
   // One that is not kept is made, parsed and freed by one thread, in its cache.
   std::shared_ptr<Image> image(size_t i, bool keep) {
     if (images.at(i)) return images[i];
-    auto made = std::make_shared<Image>(plain[i], Hints{});
+    auto made = std::make_shared<Image>(
+        std::make_shared<Codestream>(plain[i], keep), Hints{});
     if (keep) images[i] = made;
     return made;
   }
@@ -73,8 +102,8 @@ struct PyPlan {
 // The memory of a dense array. DLPack would give a Metal handle instead.
 class PyBuffer {
  public:
-  explicit PyBuffer(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_RECORDS)) {
+  explicit PyBuffer(nb::handle object, int flags = PyBUF_RECORDS) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags)) {
       throw nb::python_error();
     }
   }
@@ -92,7 +121,11 @@ class PyBuffer {
   Py_buffer view_;
 };
 
+// Has Python's `fetch` make the reads. It must outlive the result.
+RemoteReads remote_reads(nb::handle fetch);
+
 void bind_enums(nb::module_& m);
+void bind_sources(nb::module_& m);
 void bind_images(nb::module_& m);
 void bind_plans(nb::module_& m);
 void bind_gpu(nb::module_& m);

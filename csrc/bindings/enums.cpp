@@ -25,6 +25,13 @@ void bind_enums(nb::module_& m) {
       .value("raw", Color::Raw)
       .value("decodes_to_rgb", Color::DecodesToRgb)
       .value("decodes_to_ycbcr", Color::DecodesToYcbcr);
+  nb::enum_<Medium>(m, "Medium")
+      .value("store", Medium::Store)
+      .value("compressed", Medium::Compressed);
+  nb::enum_<Wrapping>(m, "Wrapping")
+      .value("none", Wrapping::None)
+      .value("zip_entry", Wrapping::ZipEntry)
+      .value("dicom_items", Wrapping::DicomItems);
   nb::enum_<Fault>(m, "Fault")
       .value("CorruptError", Fault::Corrupt)
       .value("TruncatedError", Fault::Truncated)

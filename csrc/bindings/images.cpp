@@ -1,7 +1,5 @@
 #include <nanobind/ndarray.h>
 
-#include <filesystem>
-
 #include "bindings/bindings.h"
 #include "plan/description.h"
 #include "plan/rendering.h"
@@ -10,57 +8,51 @@
 namespace j2k {
 namespace {
 
-using Extents = nb::ndarray<const i64, nb::shape<-1, 2>, nb::c_contig>;
-using Status = std::optional<std::array<u64, 4>>; // a Stamp
 using Indices = nb::ndarray<const i64, nb::ndim<1>, nb::c_contig>;
 
-// `directory` is looked up once for a whole batch.
-Source source_of(nb::handle object, std::string& directory) {
-  if (nb::isinstance<nb::bytes>(object)) {
-    auto bytes = nb::borrow<nb::bytes>(object);
-    return {{static_cast<const u8*>(bytes.data()), bytes.size()}};
-  }
-  nb::object name = nb::steal(PyOS_FSPath(object.ptr()));
-  if (name.is_valid() && nb::isinstance<nb::str>(name)) {
-    name = nb::steal(PyUnicode_EncodeFSDefault(name.ptr()));
-  }
-  if (!name.is_valid()) throw nb::python_error();
-  auto encoded = nb::borrow<nb::bytes>(name);
-  std::string path(encoded.c_str(), encoded.size());
-  if (path.starts_with('/')) return {{}, std::move(path)};
-  if (directory.empty()) directory = std::filesystem::current_path().string();
-  return {{}, directory + '/' + path};
+// Runs one task to its end, on this thread.
+void in_rounds(nb::handle fetch, const std::function<void(Attempt&)>& task) {
+  WithoutGil release;
+  ThreadPool pool(1);
+  Fetcher(pool, remote_reads(fetch)).run(1, [&](size_t, Attempt& attempt) {
+    task(attempt);
+  });
 }
 
-Source stamped_source(nb::handle object, const Status& stamp) {
-  std::string directory;
-  Source source = source_of(object, directory);
-  if (stamp) source.stamp = std::bit_cast<Stamp>(*stamp);
-  return source;
+void make_image(
+    PyImage* self, const PySource& from, const Hints& hints,
+    std::optional<nb::bytes> index) {
+  auto codestream =
+      index ? std::make_shared<Codestream>(
+                  from.source,
+                  Index::load(
+                      {static_cast<const u8*>(index->data()), index->size()}))
+            : std::make_shared<Codestream>(from.source, true);
+  new (self) PyImage{
+      std::make_shared<Image>(std::move(codestream), hints), from.owner};
 }
 
-std::vector<Extent> extents_of(const Extents& table) {
-  std::vector<Extent> extents;
-  for (size_t i = 0; i < table.shape(0); ++i) {
-    if (table(i, 0) < 0 || table(i, 1) < 0) {
-      throw nb::value_error(
-          "[open] The container has a negative offset or size.");
-    }
-    extents.push_back({u64(table(i, 0)), u64(table(i, 1))});
+std::optional<nb::bytes> index_of(const PyImage& self, bool wait) {
+  if (self.image->mosaic) return {};
+  std::vector<u8> bytes;
+  {
+    WithoutGil release;
+    if (auto index = self.image->first().index(wait)) bytes = index->save();
   }
-  return extents;
+  if (bytes.empty()) return {};
+  return nb::bytes(bytes.data(), bytes.size());
 }
 
 PyImage make_mosaic(
-    nb::object source, const Status& stamp, const Extents& extents,
-    const Indices& starts, const Indices& places, std::array<u32, 2> shape,
-    std::array<u32, 2> cell, const Hints& hints, const PyImage* like) {
+    const PySource& from, nb::handle extents, const Indices& starts,
+    const Indices& places, std::array<u32, 2> shape, std::array<u32, 2> cell,
+    const Hints& hints, const PyImage* like) {
   Mosaic mosaic{
       shape[0],
       shape[1],
       cell[0],
       cell[1],
-      stamped_source(source, stamp),
+      from.source,
       extents_of(extents),
       {starts.data(), starts.data() + starts.size()},
       {places.data(), places.data() + places.size()}};
@@ -76,15 +68,14 @@ PyImage make_mosaic(
   return {
       std::make_shared<Image>(
           std::move(mosaic), hints, like ? like->image.get() : nullptr),
-      nb::make_tuple(source, like ? like->owner : nb::none())};
+      nb::make_tuple(from.owner, like ? like->owner : nb::none())};
 }
 
-nb::dict description_of(const PyImage& self) {
+nb::dict description_of(const PyImage& self, nb::handle fetch) {
   Description d;
-  {
-    WithoutGil release;
-    d = describe(*self.image);
-  }
+  in_rounds(fetch, [&](Attempt& attempt) {
+    if (auto found = describe(*self.image, attempt)) d = std::move(*found);
+  });
   nb::dict out;
   out["shape"] = std::tuple(d.height, d.width, d.channels);
   out["tile_shape"] = std::tuple(d.tile_height, d.tile_width);
@@ -101,13 +92,15 @@ nb::dict description_of(const PyImage& self) {
 
 // Height, width, type, and the sub-sampling of rows and columns against the
 // finest component.
-auto components_of(const PyImage& self, u32 reduce) {
-  WithoutGil release;
-  Codestream::Access access(self.image->first());
-  Rendering rendering(access.headers(), {}, Color::Raw);
+auto components_of(const PyImage& self, u32 reduce, nb::handle fetch) {
+  const Headers* headers = nullptr;
+  in_rounds(fetch, [&](Attempt& attempt) {
+    headers = self.image->first().open(attempt, {});
+  });
+  Rendering rendering(*headers, {}, Color::Raw);
   std::vector<std::tuple<u32, u32, Type, u32, u32>> out;
-  for (const Component& c : access.headers().main.components) {
-    Rect r = access.headers().main.image.sampled(c.dx, c.dy).reduced(reduce);
+  for (const Component& c : headers->main.components) {
+    Rect r = headers->main.image.sampled(c.dx, c.dy).reduced(reduce);
     IntegerType type;
     type.add(c.precision);
     out.push_back(
@@ -117,7 +110,7 @@ auto components_of(const PyImage& self, u32 reduce) {
   return out;
 }
 
-// `convert` makes an mlx_j2k.Image of whatever else a source may be.
+// `convert` makes an mlx_j2k.Image or File of whatever else a source may be.
 void make_batch(
     PyBatch* self, nb::list items, nb::handle image_type,
     nb::callable convert) {
@@ -137,12 +130,35 @@ void make_batch(
       } else {
         item = convert(item, batch.images.size());
       }
-      batch.plain.emplace_back();
-      batch.images.push_back(nb::cast<PyImage&>(item.attr("_native")).image);
+      nb::object native = item.attr("_native");
+      bool is_file = nb::isinstance<PySource>(native);
+      batch.plain.push_back(
+          is_file ? nb::cast<PySource&>(native).source : Source{});
+      batch.images.push_back(
+          is_file ? nullptr : nb::cast<PyImage&>(native).image);
     }
     batch.sources.append(item);
   }
   new (self) PyBatch(std::move(batch));
+}
+
+// Each image's height and width, or zeros if it cannot be opened.
+auto shapes_of(PyBatch& self, ThreadPool& pool, nb::handle fetch) {
+  size_t count = self.images.size();
+  std::vector<i64> shapes(2 * count);
+  {
+    WithoutGil release;
+    Fetcher(pool, remote_reads(fetch))
+        .run(count, [&](size_t i, Attempt& attempt) {
+          try {
+            if (auto shape = shape_of(*self.image(i, false), attempt)) {
+              std::ranges::copy(*shape, &shapes[2 * i]);
+            }
+          } catch (const Error&) { // which its decode will report
+          }
+        });
+  }
+  return nb::ndarray<nb::numpy, i64>(shapes.data(), {count, 2}).cast();
 }
 
 } // namespace
@@ -156,27 +172,18 @@ void bind_images(nb::module_& m) {
           "color"_a, "signed"_a.none(), "bytes"_a);
 
   nb::class_<PyImage>(m, "Image")
+      .def("__init__", make_image, "source"_a, "hints"_a, "index"_a.none())
+      .def_static(
+          "mosaic", make_mosaic, "source"_a, "extents"_a, "starts"_a,
+          "places"_a, "shape"_a, "cell"_a, "hints"_a, "like"_a.none())
+      .def("index_so_far", index_of, "wait"_a)
       .def(
-          "__init__",
-          [](PyImage* self, nb::object source, const Status& stamp,
-             std::optional<Extents> extents, const Hints& hints) {
-            Source from = stamped_source(source, stamp);
-            if (extents) from.extents = extents_of(*extents);
-            new (self) PyImage{
-                std::make_shared<Image>(std::move(from), hints), source};
-          },
-          "source"_a, "stamp"_a.none(), "extents"_a.none(), "hints"_a)
-      .def_static(
-          "mosaic", make_mosaic, "source"_a, "stamp"_a.none(), "extents"_a,
-          "starts"_a, "places"_a, "shape"_a, "cell"_a, "hints"_a,
-          "like"_a.none())
-      .def_static(
-          "unreadable",
-          [](std::string cause) {
-            Source source{.failure = std::move(cause)};
-            return PyImage{
-                std::make_shared<Image>(std::move(source), Hints{}),
-                nb::none()};
+          "whole_index",
+          [](PyImage& self, nb::handle fetch) {
+            in_rounds(fetch, [&](Attempt& attempt) {
+              read_all_headers(self.image->first(), attempt);
+            });
+            return index_of(self, true);
           })
       .def_prop_ro(
           "is_mosaic", [](PyImage& self) { return bool(self.image->mosaic); })
@@ -187,6 +194,13 @@ void bind_images(nb::module_& m) {
       .def("__init__", make_batch)
       .def_ro("sources", &PyBatch::sources)
       .def_ro("has_images", &PyBatch::has_images)
+      .def("shapes", shapes_of)
+      .def(
+          "path",
+          [](PyBatch& self, size_t i) {
+            const std::string& path = self.plain.at(i).blob->name;
+            return nb::bytes(path.data(), path.size());
+          })
       .def("image", [](PyBatch& self, size_t i) {
         return PyImage{self.image(i, true), self.sources[i]};
       });

@@ -65,6 +65,7 @@ NB_MODULE(_core, m) {
     flag = true;
   });
   bind_enums(m);
+  bind_sources(m);
   bind_images(m);
   bind_plans(m);
   bind_gpu(m);

@@ -66,7 +66,7 @@ void make_options(
 PyPlan plan_batch(
     nb::object batch, const PyOptions& given, ThreadPool& pool, bool strict,
     u64 max_samples, u64 piece_samples, bool keep_parses,
-    const std::map<u32, std::string>& corrupt) {
+    const std::map<u32, std::string>& corrupt, nb::handle fetch) {
   PyBatch& images = nb::cast<PyBatch&>(batch);
   size_t count = images.plain.size();
   auto image = [&](size_t i) { return images.image(i, keep_parses); };
@@ -80,7 +80,7 @@ PyPlan plan_batch(
   PlannedBatch plan;
   {
     WithoutGil release;
-    plan = make_plan(count, image, options, pool);
+    plan = make_plan(count, image, options, pool, remote_reads(fetch));
   }
   return {std::move(plan), std::move(batch)};
 }
@@ -127,7 +127,9 @@ void bind_plans(nb::module_& m) {
             return p.plan.unchanged_without(failed);
           })
       .def_prop_ro("parses", [](PyPlan& p) { return p.plan.parses; })
-      .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.bytes_read; })
+      .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.read.bytes; })
+      .def_prop_ro("reads", [](PyPlan& p) { return p.plan.read.reads; })
+      .def_prop_ro("rounds", [](PyPlan& p) { return p.plan.read.rounds; })
       .def(
           "discard",
           [](PyPlan& p, ThreadPool& pool) {
@@ -158,7 +160,8 @@ void bind_plans(nb::module_& m) {
       });
   m.def(
       "plan", plan_batch, "batch"_a, "options"_a, "pool"_a, "strict"_a,
-      "max_samples"_a, "piece_samples"_a, "keep_parses"_a, "corrupt"_a);
+      "max_samples"_a, "piece_samples"_a, "keep_parses"_a, "corrupt"_a,
+      "fetch"_a = nb::none());
 
   using Release = nb::call_guard<WithoutGil>;
   nb::class_<ParseCache>(m, "ParseCache")

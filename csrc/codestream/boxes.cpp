@@ -142,6 +142,14 @@ void check_brand(Reader& reader, Extent ftyp) {
       head.starts_with("MM\0"sv)) {
     hint = ": it is a TIFF; use mlx_j2k.tiff.Tiles";
   }
+  if (head.starts_with("NITF") || head.starts_with("NSIF")) {
+    hint =
+        ": it is a NITF file; give its image segment as mlx_j2k.File(path, "
+        "offset, size), as in the NITF recipe in docs/sources.md";
+  }
+  if (head.starts_with("PK\3\4")) {
+    hint = ": it is a zip; use mlx_j2k.archive.Members";
+  }
   if (head.size() == 132 && head.ends_with("DICM")) {
     hint = ": it is a DICOM file; use mlx_j2k.dicom.Frames";
   }

@@ -1,7 +1,7 @@
 // The JP2 and JPH file formats (T.800 Annex I), as far as they affect pixels.
 #pragma once
 
-#include "codestream/source.h"
+#include "read/reader.h"
 
 namespace j2k {
 

@@ -1,6 +1,7 @@
 // One codestream or JP2 file, and what has been parsed of it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -13,26 +14,37 @@ struct Headers {
   MainHeader main;
 };
 
+// Any number of threads may use one. Its lock is never held during a read.
 class Codestream {
  public:
-  explicit Codestream(Source source) : source_(std::move(source)) {}
+  // If it `remembers`, it keeps an excerpt, and so reads no header twice.
+  explicit Codestream(Source source, bool remembers = false);
+  // Fails unless the index was made for this part of its blob.
+  Codestream(Source source, Index index);
 
-  // The codestream, locked and open, with its headers read.
+  // Null while bytes are lacking. The headers never change.
+  const Headers* open(Attempt& attempt, Outlook outlook);
+
+  // An open codestream, locked.
   class Access {
    public:
-    explicit Access(Codestream& codestream);
-    ~Access();
+    Access(Codestream& codestream, Attempt& attempt);
 
-    // They outlive this Access, and never change.
     const Headers& headers() const { return *owner_.headers_; }
+    const Source& source() const { return owner_.source_; }
     Reader& reader() { return reader_; }
 
-    TileData tile_data(u32 index);
-    // Null if the codestream lacks this tile.
-    Tile* tile(u32 index, Limits& limits);
+    // Each of these three gives false, or nothing, while bytes are lacking.
+    bool locate(std::optional<u32> tile);
+    std::optional<TileData> tile_data(u32 index);
+    // Null if the codestream has no such tile.
+    std::optional<Tile*> tile(u32 index, Limits& limits);
+
+    // Tile::parse(). No tile outlives a Lack from this.
+    std::optional<Error> parse(u32 index, WantedPackets wanted, Limits& limits);
     Fault shortage() { return parts().fault(); }
 
-    // Lets other threads in. Only headers() and reader() remain.
+    // Lets other threads in. Only headers(), source() and reader() remain.
     void unlock() { lock_.unlock(); }
 
    private:
@@ -43,18 +55,29 @@ class Codestream {
     Reader reader_;
   };
 
+  // What it remembers so far. Nothing if that is nothing, or if the codestream
+  // is in use and the caller cannot `wait`.
+  std::optional<Index> index(bool wait = true);
+
   // What the parsed tiles take, and how to be rid of them.
   size_t kept_bytes();
   void forget();
 
  private:
-  void forget_locked();
+  Excerpt* excerpt() { return remembers_ ? &excerpt_ : nullptr; }
 
-  Source source_;
+  Source source_; // it changes only until there are headers
+  const Extent place_;
+  const bool remembers_;
   std::mutex mutex_;
+  Excerpt excerpt_;
   std::optional<Headers> headers_;
+  std::atomic<bool> is_open_{false};
   std::optional<TileParts> parts_;
   std::map<u32, Tile> tiles_;
+  // What has been learnt from guesses that were wrong.
+  bool shortcuts_ = true;
+  u64 bytes_a_block_ = WantedPackets{}.bytes_a_block;
 };
 
 } // namespace j2k

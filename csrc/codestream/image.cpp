@@ -6,7 +6,9 @@ std::optional<Source> Mosaic::cell(u32 index) const {
   std::vector<Extent> parts(
       extents.begin() + starts[index], extents.begin() + starts[index + 1]);
   if (std::ranges::none_of(parts, &Extent::size)) return {};
-  return Source{source.memory, source.path, std::move(parts), source.stamp};
+  return Source{
+      source.memory, source.blob, std::move(parts), source.stamp,
+      source.wrapping};
 }
 
 u32 Mosaic::levels() const {
@@ -15,8 +17,8 @@ u32 Mosaic::levels() const {
   return u32(std::countr_zero(sizes));
 }
 
-Image::Image(Source source, Hints hints)
-    : hints(hints), first_(std::make_shared<Codestream>(std::move(source))) {}
+Image::Image(std::shared_ptr<Codestream> codestream, Hints hints)
+    : hints(hints), first_(std::move(codestream)) {}
 
 Image::Image(Mosaic cells, Hints hints, const Image* like)
     : hints(hints), mosaic(std::move(cells)) {

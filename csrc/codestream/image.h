@@ -41,7 +41,9 @@ struct Mosaic {
 
 class Image {
  public:
-  Image(Source source, Hints hints);
+  Image(std::shared_ptr<Codestream> codestream, Hints hints);
+  Image(Source source, Hints hints)
+      : Image(std::make_shared<Codestream>(std::move(source)), hints) {}
   // `like` describes the channels; by default, the first cell does.
   Image(Mosaic mosaic, Hints hints, const Image* like);
 
@@ -60,7 +62,7 @@ class Image {
 
  private:
   std::shared_ptr<Codestream> first_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::unordered_map<u32, std::shared_ptr<Codestream>> cells_;
   size_t cell_bytes_ = 0;
 };

@@ -11,21 +11,23 @@ class Limits {
  public:
   class Counter {
    public:
-    Counter(u64 limit, const char* what) : limit_(limit), what_(what) {}
+    Counter(u64 limit, const char* what) : base_(limit), what_(what) {}
 
     void charge(u64 count) {
-      if (count > limit_ - used_) {
+      u64 limit = min(base_ + extra_, u64(1) << 30);
+      if (count > limit - used_) {
         fail(
-            Fault::Limit, "it has more than ", limit_, " ", what_,
+            Fault::Limit, "it has more than ", limit, " ", what_,
             "; raise max_samples, which this limit follows");
       }
       used_ += count;
     }
 
-    void raise(u64 count) { limit_ = min(limit_ + count, u64(1) << 30); }
+    void raise(u64 extra) { extra_ = max(extra_, extra); }
+    void reset() { used_ = 0; }
 
    private:
-    u64 limit_, used_ = 0;
+    u64 base_, extra_ = 0, used_ = 0;
     const char* what_;
   };
 
@@ -35,15 +37,22 @@ class Limits {
 
   // Real structure takes bytes to code, so a tile's data earns it some more.
   void allow_for(u64 bytes) {
+    earned_ += bytes / 16;
     for (Counter* counter :
-         {&parsed_blocks, &planned_blocks, &packets, &precincts,
-          &resolutions}) {
-      counter->raise(bytes / 16);
+         {&parsed_blocks, &planned_blocks, &packets, &precincts, &resolutions,
+          &planned_parts}) {
+      counter->raise(earned_);
     }
   }
 
+  // A new attempt plans everything again, but parses nothing twice.
+  void restart() {
+    earned_ = 0;
+    planned_blocks.reset(), planned_parts.reset();
+  }
+
  private:
-  u64 scale_;
+  u64 scale_, earned_ = 0;
 
  public:
   Counter parsed_blocks{scale_ >> 9, "code-blocks"};
@@ -51,6 +60,7 @@ class Limits {
   Counter packets{scale_ >> 9, "packets"};
   Counter precincts{scale_ >> 10, "precincts"};
   Counter resolutions{scale_ >> 12, "resolutions in all its tiles"};
+  Counter planned_parts{scale_ >> 12, "resolutions in all its tiles"};
 };
 
 } // namespace j2k

@@ -213,7 +213,7 @@ std::optional<u64> read_segments(
       if (!payload.size) continue;
       (marker >= PPM ? packed : lengths)
           .emplace(
-              number_at(reader, payload.offset, 1),
+              reader.view(payload)[0], // all, so that the excerpt has it
               Extent{payload.offset + 1, payload.size - 1});
     } else if (
         marker == COD || marker == COC || (marker >= QCD && marker <= POC)) {

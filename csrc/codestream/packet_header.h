@@ -1,7 +1,7 @@
 // The contents of a packet header (T.800 B.10, T.814 B.2 and B.3).
 #pragma once
 
-#include "codestream/source.h"
+#include "read/reader.h"
 
 namespace j2k {
 

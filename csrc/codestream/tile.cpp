@@ -54,23 +54,33 @@ size_t Tile::bytes() const {
 }
 
 std::optional<Error> Tile::parse(
-    Reader& reader, std::span<const u32> wanted, u32 layers, Limits& limits) {
-  layers = min<u32>(layers, geometry_.layout.layers);
+    Reader& reader, const WantedPackets& wanted, Limits& limits) {
+  u32 layers = min<u32>(wanted.layers, geometry_.layout.layers);
+  auto is_parsed = [&](u32 i) {
+    return precincts_[i].parsed >= min<u32>(layers, precincts_[i].packets);
+  };
   bool fresh = !packets_parsed_ && !failure_ && packets_.empty();
   if (fresh && !data_.packet_headers &&
-      (wanted.size() < precincts_.size() || layers < geometry_.layout.layers)) {
+      (wanted.precincts.size() < precincts_.size() ||
+       layers < geometry_.layout.layers ||
+       (!reader.memory() && data_.bytes() > reader.appetite().tile))) {
     index_packets(reader);
   }
-  bool whole = true;
-  for (u32 index : wanted) {
+  if (!reader.memory() && !std::ranges::all_of(wanted.precincts, is_parsed) &&
+      !(packets_.empty() ? want_in_order(reader, wanted)
+                         : want_indexed(reader, wanted))) {
+    return {};
+  }
+  bool whole = true, lacks = false;
+  for (u32 index : wanted.precincts) {
     const Precinct& precinct = precincts_[index];
-    // A POC may leave packets out, but a lost tile-part may have had a POC.
-    u32 count = min<u32>(layers, precinct.packets);
-    while (precinct.parsed < count &&
-           (packets_.empty() ? parse_next(reader, limits)
+    while (!is_parsed(index) &&
+           (packets_.empty() ? parse_next(reader, wanted, limits, lacks)
                              : parse_indexed(reader, index, limits))) {
     }
-    whole &= precinct.parsed >= (data_.complete ? count : layers);
+    if (lacks) return {};
+    // A POC may leave packets out, but a lost tile-part may have had a POC.
+    whole &= data_.complete ? is_parsed(index) : precinct.parsed >= layers;
   }
   // Encoders may leave a tile's last packets out, if all else says so.
   if (whole || (data_.closed && !failure_)) return {};
@@ -78,8 +88,50 @@ std::optional<Error> Tile::parse(
   return Error{error.fault, text("in tile ", index_, ", ", error.cause)};
 }
 
+// Most likely more than the header of this precinct's next packet takes.
+u64 Tile::header_guess(u32 index, const WantedPackets& wanted) const {
+  const Resolution& res = geometry_.resolutions[precincts_[index].resolution];
+  u64 area = min(res.rect.area(), u64(4) << (res.precinct_x + res.precinct_y));
+  return ((area >> (res.block_x + res.block_y)) + 64) * wanted.bytes_a_block;
+}
+
+// A packet is fetched whole, which saves a round. Of a huge one, the header.
+bool Tile::want_indexed(Reader& reader, const WantedPackets& wanted) {
+  bool ready = true;
+  for (u32 index : wanted.precincts) {
+    const Precinct& precinct = precincts_[index];
+    u32 end = precinct.broken ? 0 : min<u32>(wanted.layers, precinct.packets);
+    for (u32 layer = precinct.parsed; layer < end; ++layer) {
+      Extent packet = packets_[first_packets_[index] + layer];
+      if (packet.size > reader.appetite().codestream) {
+        packet.size = min(packet.size, header_guess(index, wanted));
+      }
+      ready &= reader.want(packet);
+    }
+  }
+  return ready;
+}
+
+// With no PLT, only a packet's header tells where the next packet is. That
+// would take a round for each, so the rest of the tile is fetched if it may be.
+bool Tile::want_in_order(Reader& reader, const WantedPackets& wanted) {
+  const Appetite& appetite = reader.appetite();
+  bool dense =
+      wanted.every_resolution && wanted.layers >= geometry_.layout.layers;
+  if (failure_ || data_.bytes() > (dense ? appetite.tile : appetite.small)) {
+    return true;
+  }
+  bool ready = reader.want(body_);
+  for (const TileData::Part& part :
+       std::span(data_.parts).subspan(next_part_)) {
+    ready &= reader.want(part.body);
+  }
+  return ready;
+}
+
 // Leaves packets_ empty unless PLT accounts for every tile-part.
 void Tile::index_packets(Reader& reader) {
+  Reader::Headers noted(reader);
   std::vector<Extent> in_order;
   for (const TileData::Part& part : data_.parts) {
     u64 at = part.body.offset, size = 0;
@@ -115,12 +167,25 @@ bool Tile::parse_indexed(Reader& reader, u32 index, Limits& limits) {
   return !precinct.broken;
 }
 
-bool Tile::parse_next(Reader& reader, Limits& limits) {
+bool Tile::parse_next(
+    Reader& reader, const WantedPackets& wanted, Limits& limits, bool& lacks) {
   while (!body_.size && next_part_ < data_.parts.size()) {
     body_ = data_.parts[next_part_++].body;
   }
   if (failure_ || (!body_.size && !packed_.size)) return false;
-  return try_packet(reader, order_[packets_parsed_], body_, limits);
+  u32 index = order_[packets_parsed_];
+  if (!reader.memory()) {
+    u64 guess = min(body_.size, header_guess(index, wanted));
+    // A round costs the planner some time for each precinct, and a store more.
+    u64 ahead = max(guess, 16 * wanted.precincts.size());
+    if (reader.is_remote()) {
+      ahead += max(reader.appetite().small, (data_.bytes() - body_.size) / 4);
+    }
+    lacks = !reader.want_header(
+        {body_.offset, guess}, min(ahead, body_.size - guess));
+    if (lacks) return false;
+  }
+  return try_packet(reader, index, body_, limits);
 }
 
 bool Tile::try_packet(Reader& reader, u32 index, Extent& body, Limits& limits) {
@@ -165,8 +230,7 @@ void Tile::read_packet(
     }
   };
   if (packed) {
-    Source source{*data_.packet_headers};
-    Reader headers(source);
+    Reader headers(*data_.packet_headers);
     header(headers, packed_);
   } else {
     header(reader, body);

@@ -7,6 +7,14 @@
 
 namespace j2k {
 
+// The first `layers` packets of some precincts of a tile.
+struct WantedPackets {
+  std::span<const u32> precincts;
+  u32 layers;
+  bool every_resolution; // of every component
+  u64 bytes_a_block = 4; // a guess at the most that a block takes in a header
+};
+
 class Tile {
  public:
   // `shortage` is what it means if the data runs out.
@@ -15,13 +23,14 @@ class Tile {
       Limits& limits);
   Tile(const Tile&) = delete;
 
+  u32 index() const { return index_; }
   const Geometry& geometry() const { return geometry_; }
 
-  // Parses the first `layers` packets of these precincts. Returns why some of
-  // them cannot be had.
+  // Parses the packets, or as many as the attempt has the bytes for. Returns
+  // why some can never be had. If it throws Lack or a Fault::Read, a header is
+  // half parsed, and the tile must be made anew.
   std::optional<Error> parse(
-      Reader& reader, std::span<const u32> precincts, u32 layers,
-      Limits& limits);
+      Reader& reader, const WantedPackets& wanted, Limits& limits);
 
   // A precinct's blocks, band after band; null if no packet had any.
   const CodedBlock* blocks(u32 precinct) const {
@@ -34,6 +43,7 @@ class Tile {
 
   u64 packets_parsed() const { return packets_parsed_; }
   u64 data_bytes() const { return data_.bytes(); }
+  bool is_tentative() const { return data_.tentative; }
   size_t bytes() const;
 
  private:
@@ -45,7 +55,11 @@ class Tile {
   };
 
   void index_packets(Reader& reader);
-  bool parse_next(Reader& reader, Limits& limits);
+  u64 header_guess(u32 precinct, const WantedPackets& wanted) const;
+  bool want_indexed(Reader& reader, const WantedPackets& wanted);
+  bool want_in_order(Reader& reader, const WantedPackets& wanted);
+  bool parse_next(
+      Reader& reader, const WantedPackets& wanted, Limits& limits, bool& lacks);
   bool parse_indexed(Reader& reader, u32 precinct, Limits& limits);
   bool try_packet(Reader& reader, u32 precinct, Extent& body, Limits& limits);
   void read_packet(Reader& reader, u32 precinct, Extent& body, Limits& limits);

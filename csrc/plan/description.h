@@ -14,6 +14,14 @@ struct Description {
   std::vector<u8> icc;
 };
 
-Description describe(const Image& image);
+// Nothing while bytes are lacking. In a store, only the main header counts.
+std::optional<Description> describe(const Image& image, Attempt& attempt);
+
+// Its height and width, which take only the main header.
+std::optional<std::array<u32, 2>> shape_of(
+    const Image& image, Attempt& attempt);
+
+// Puts every header in the codestream's excerpt, unless bytes are lacking.
+void read_all_headers(Codestream& codestream, Attempt& attempt);
 
 } // namespace j2k

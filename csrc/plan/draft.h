@@ -30,18 +30,32 @@ struct TooFewLevels {
   u32 levels;
 };
 
-// The state of planning one image.
+// Consecutive Chunks of one codestream, which do not point to their bytes yet.
+struct UnreadChunks {
+  Source source;
+  size_t piece, first_chunk;
+  std::vector<u64> offsets; // in the source
+
+  // Sets the pointers. False, and nothing is set, while bytes are lacking.
+  bool resolve(Piece& piece, Attempt& attempt) const;
+};
+
+// The state of one attempt at planning one image. If the attempt is lacking,
+// its pieces are incomplete, and serve only to tell which bytes they need.
 struct Draft {
   const Options& options;
   const Request& request;
-  Limits limits{options.max_samples};
+  Attempt& attempt;
+  Limits& limits;
+  bool& parsed;              // whether any attempt has had to parse a packet
+  bool headers_only = false; // it leaves out the blocks
   u32 reduce = 0;
   std::vector<u32> channels{};   // those of the Rendering that are output
   std::vector<Affine> affines{}; // for each of these, on the way into a View
   Piece piece{};
+  std::vector<Piece> pieces{}; // those before it
+  std::vector<UnreadChunks> unread{};
   std::optional<Error> warning{};
-  bool parsed = false;
-  u64 bytes_read = 0;
 
   // For damage that strict=False decodes around.
   void damage(Error error) {
@@ -69,7 +83,7 @@ struct Placement {
     return view.at(part.x0 - window.x0, part.y0 - window.y0);
   }
   void fill(Draft& draft, std::span<const u32> tiles) const {
-    draft.limits.resolutions.charge(tiles.size() * draft.channels.size());
+    draft.limits.planned_parts.charge(tiles.size() * draft.channels.size());
     for (u32 tile : tiles) {
       Rect r = pixels(tile, draft.reduce);
       draft.fill(corner(r), r.width(), r.height(), draft.channels.size());
@@ -91,9 +105,10 @@ void add_renders(
 void add_components(Draft& draft, Codestream::Access& access);
 
 // Adds a Plane for each component of the tile, given with the window needed.
-// A Chunk's `data` is left as an offset into the source.
+// Unless the codestream is at hand in one run, each new Chunk has a null `data`
+// and an entry in `offsets`.
 void add_planes(
     Draft& draft, Codestream::Access& access, Tile& tile,
-    std::span<const std::pair<u32, Rect>> windows);
+    std::span<const std::pair<u32, Rect>> windows, std::vector<u64>& offsets);
 
 } // namespace j2k

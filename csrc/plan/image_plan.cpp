@@ -10,21 +10,18 @@ namespace {
 
 class ImagePlanner {
  public:
-  ImagePlanner(Image& image, Draft& draft, ImagePlan& out)
+  ImagePlanner(
+      Image& image, const Headers& headers, Draft& draft, ImagePlan& out)
       : image_(image),
         draft_(draft),
         options_(draft.options),
         request_(draft.request),
         out_(out),
-        access_(std::in_place, image.first()),
-        headers_(access_->headers()),
+        headers_(headers),
         rendering_(render(headers_)) {}
-
-  ~ImagePlanner() { close(); }
 
   void plan() {
     choose_channels();
-    if (image_.mosaic) close();
     choose_reduction();
     for (;;) {
       try {
@@ -33,7 +30,7 @@ class ImagePlanner {
         if (request_.reduce) fail_as_too_few(found.levels);
         draft_.reduce = found.levels;
         draft_.piece = {};
-        out_.pieces.clear();
+        draft_.pieces.clear(), draft_.unread.clear();
       }
     }
   }
@@ -44,9 +41,16 @@ class ImagePlanner {
     return {headers, image_.hints, request_.color, request_.is_signed};
   }
 
-  void close() {
-    if (access_) draft_.bytes_read += access_->reader().bytes_read();
-    access_.reset();
+  // Where every byte is needed, one round fetches them, whatever the tiles are.
+  // False while they are lacking.
+  bool want_if_whole(Codestream::Access& access) const {
+    const MainHeader& main = headers_.main;
+    u64 samples = min(main.image.area(), u64(1) << 40) * main.components.size();
+    bool whole = !request_.region && !draft_.reduce &&
+                 request_.layers >= main.parameters.layout->layers &&
+                 options_.channels.empty() &&
+                 main.tile_parts.size < 5 * samples + 65536; // else it has junk
+    return !whole || access.reader().want(main.tile_parts);
   }
 
   [[noreturn]] void fail_as_too_few(u32 levels) const {
@@ -148,10 +152,11 @@ class ImagePlanner {
     }
     draft_.channels.resize(1);
     check_samples(1, samples);
-    add_components(draft_, *access_);
+    Codestream::Access access(image_.first(), draft_.attempt);
+    if (want_if_whole(access)) add_components(draft_, access);
     out_.height = out_.channels = draft_.piece.rows = 1;
     out_.width = u32(samples);
-    out_.pieces.push_back(std::move(draft_.piece));
+    draft_.pieces.push_back(std::move(draft_.piece));
   }
 
   // A lower resolution's sample i lies on full-resolution pixel i << reduce,
@@ -248,7 +253,7 @@ class ImagePlanner {
       } else {
         add_region({r.y + first, r.x, rows, r.width}, view);
       }
-      out_.pieces.push_back(std::exchange(draft_.piece, {}));
+      draft_.pieces.push_back(std::exchange(draft_.piece, {}));
       top += rows;
     } while (top < out_.height);
   }
@@ -304,9 +309,9 @@ class ImagePlanner {
     fill(right, top, r.width, bottom);
     fill(0, bottom, r.width, r.height);
     if (image_.mosaic) return add_cells(inside, view.at(left, top));
-    if (!access_) access_.emplace(image_.first());
-    add_codestream(draft_, *access_, rendering_, inside, view.at(left, top));
-    close();
+    Codestream::Access access(image_.first(), draft_.attempt);
+    if (!want_if_whole(access)) return;
+    add_codestream(draft_, access, rendering_, inside, view.at(left, top));
   }
 
   void add_cells(const Rect& window, const View& view) {
@@ -357,26 +362,23 @@ class ImagePlanner {
     size_t kept = cell->kept_bytes();
     bool opened = false;
     try {
-      access_.emplace(*cell);
+      if (!cell->open(draft_.attempt, {draft_.reduce})) return true;
       opened = true;
-      add_cell(window, view);
+      Codestream::Access access(*cell, draft_.attempt);
+      add_cell(access, window, view);
     } catch (Error& error) {
-      close();
       u64 place = image_.mosaic->places[index];
       error.cause = text("cell ", place, " of the mosaic: ", error.cause);
       if (opened || error.fault > Fault::Truncated) throw;
       draft_.damage(std::move(error));
-    } catch (...) {
-      close(); // while `cell` is alive
-      throw;
     }
-    close();
     image_.count_cell_bytes(max(cell->kept_bytes(), kept) - kept);
     return opened;
   }
 
-  void add_cell(const Rect& window, const View& view) {
-    Rendering rendering = render(access_->headers());
+  void add_cell(
+      Codestream::Access& access, const Rect& window, const View& view) {
+    Rendering rendering = render(access.headers());
     if (!std::ranges::equal(
             rendering.channels, rendering_.channels, {}, &Channel::result,
             &Channel::result)) {
@@ -387,7 +389,7 @@ class ImagePlanner {
     if (window.x1 > image.width() || window.y1 > image.height()) {
       fail(Fault::Corrupt, "it is smaller than the container says");
     }
-    add_codestream(draft_, *access_, rendering, window, view);
+    add_codestream(draft_, access, rendering, window, view);
   }
 
   Image& image_;
@@ -395,7 +397,6 @@ class ImagePlanner {
   const Options& options_;
   const Request& request_;
   ImagePlan& out_;
-  std::optional<Codestream::Access> access_;
   const Headers& headers_;
   Rendering rendering_;
   std::vector<Affine> affines_;
@@ -408,20 +409,42 @@ bool within_limit(u64 height, u64 width, u64 channels, const Options& options) {
          height * width <= options.max_samples / channels;
 }
 
-ImagePlan plan_image(
-    Image& image, const Request& request, const Options& options) {
-  ImagePlan out;
-  Draft draft{options, request};
+void ImageTask::attempt(Image& image, Attempt& attempt) {
   try {
-    if (request.known_error) throw *request.known_error;
-    ImagePlanner(image, draft, out).plan();
-    out.warning = std::move(draft.warning);
+    if (request_.known_error) throw *request_.known_error;
+    if (unread_.empty()) {
+      // A long chase of headers would list the same blocks in every round.
+      if (++drafts_ > 3) draft(image, attempt, true);
+      if (attempt.is_lacking()) return;
+      draft(image, attempt, false);
+    }
+    bool incomplete = attempt.is_lacking();
+    for (UnreadChunks& chunks : unread_) {
+      if (chunks.resolve(out_.pieces[chunks.piece], attempt))
+        chunks.offsets = {};
+    }
+    if (incomplete) unread_.clear();
   } catch (Error& error) {
-    out = {};
-    out.error = std::move(error);
+    // It may come second to one in the bytes that are lacking.
+    unread_.clear();
+    out_ = {};
+    out_.error = std::move(error);
   }
-  out.parsed = draft.parsed, out.bytes_read = draft.bytes_read;
-  return out;
+  out_.parsed = parsed_;
+}
+
+void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
+  Outlook outlook{request_.reduce.value_or(0), request_.region.has_value()};
+  const Headers* headers =
+      image.first().open(attempt, image.mosaic ? Outlook{} : outlook);
+  if (!headers) return;
+  out_ = {};
+  limits_.restart();
+  Draft draft{options_, request_, attempt, limits_, parsed_, headers_only};
+  ImagePlanner(image, *headers, draft, out_).plan();
+  out_.pieces = std::move(draft.pieces);
+  out_.warning = std::move(draft.warning);
+  unread_ = std::move(draft.unread);
 }
 
 } // namespace j2k

@@ -12,11 +12,28 @@ struct ImagePlan {
   std::vector<Piece> pieces;
   std::optional<Error> error, warning;
   bool parsed = false;
-  u64 bytes_read = 0;
 };
 
-ImagePlan plan_image(
-    Image& image, const Request& request, const Options& options);
+// The planning of one image, from round to round.
+class ImageTask {
+ public:
+  ImageTask(const Request& request, const Options& options, ImagePlan& out)
+      : request_(request), options_(options), out_(out) {}
+
+  // The plan is done once an attempt lacks nothing.
+  void attempt(Image& image, Attempt& attempt);
+
+ private:
+  void draft(Image& image, Attempt& attempt, bool headers_only);
+
+  const Request& request_;
+  const Options& options_;
+  ImagePlan& out_;
+  Limits limits_{options_.max_samples};
+  u32 drafts_ = 0;
+  bool parsed_ = false;
+  std::vector<UnreadChunks> unread_; // all that a finished draft still needs
+};
 
 // Whether the shape is within max_samples, and what MLX can index.
 bool within_limit(u64 height, u64 width, u64 channels, const Options& options);

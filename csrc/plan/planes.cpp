@@ -46,8 +46,13 @@ u32 most_depth(const Coding& coding, bool mct) {
 
 class PlaneBuilder {
  public:
-  PlaneBuilder(Draft& draft, Tile& tile)
-      : draft_(draft), piece_(draft.piece), tile_(tile) {
+  PlaneBuilder(
+      Draft& draft, Tile& tile, const u8* memory, std::vector<u64>& offsets)
+      : draft_(draft),
+        piece_(draft.piece),
+        tile_(tile),
+        memory_(memory),
+        offsets_(offsets) {
     needs_.reserve(3 * tile.geometry().resolutions.size());
     precincts_.reserve(tile.geometry().resolutions.size());
   }
@@ -82,12 +87,14 @@ class PlaneBuilder {
     }
   }
 
-  void add_blocks(Reader& reader) {
+  void add_blocks(Codestream::Access& access, bool all_components) {
     u64 before = tile_.packets_parsed();
-    auto damage =
-        tile_.parse(reader, precincts_, draft_.request.layers, draft_.limits);
+    WantedPackets wanted{
+        precincts_, draft_.request.layers, all_components && !draft_.reduce};
+    auto damage = access.parse(tile_.index(), wanted, draft_.limits);
     draft_.parsed |= tile_.packets_parsed() != before;
     if (damage) draft_.damage(std::move(*damage));
+    if (draft_.headers_only) return;
     if (piece_.blocks.empty()) {
       u64 count = 0;
       for (const Need& need : needs_) count += need.blocks.area();
@@ -214,7 +221,9 @@ class PlaneBuilder {
       bytes += c.size;
       if (!c.size) continue;
       piece_.chunks.push_back(
-          {reinterpret_cast<const u8*>(c.offset), c.size, c.segment - 2 * set});
+          {memory_ ? memory_ + c.offset : nullptr, c.size,
+           c.segment - 2 * set});
+      if (!memory_) offsets_.push_back(c.offset);
     }
     u32 chunks = u32(piece_.chunks.size()) - block.first_chunk;
     if (ht && chunks == 1) passes = 1;
@@ -242,12 +251,16 @@ class PlaneBuilder {
 
   void drop(const Block& block, const char* cause) {
     draft_.damage({Fault::Corrupt, cause});
+    size_t dropped = piece_.chunks.size() - block.first_chunk;
     piece_.chunks.resize(block.first_chunk);
+    if (!memory_) offsets_.resize(offsets_.size() - dropped);
   }
 
   Draft& draft_;
   Piece& piece_;
   Tile& tile_;
+  const u8* memory_;
+  std::vector<u64>& offsets_;
   std::vector<Need> needs_;
   std::vector<u32> precincts_;
 };
@@ -256,7 +269,7 @@ class PlaneBuilder {
 
 void add_planes(
     Draft& draft, Codestream::Access& access, Tile& tile,
-    std::span<const std::pair<u32, Rect>> windows) {
+    std::span<const std::pair<u32, Rect>> windows, std::vector<u64>& offsets) {
   Piece& piece = draft.piece;
   if (piece.planes.empty()) {
     size_t resolutions = tile.geometry().resolutions.size();
@@ -264,12 +277,12 @@ void add_planes(
     piece.levels.reserve(resolutions);
     piece.bands.reserve(3 * resolutions);
   }
-  PlaneBuilder builder(draft, tile);
+  PlaneBuilder builder(draft, tile, access.reader().memory(), offsets);
   const auto& components = access.headers().main.components;
   for (auto& [c, window] : windows) {
     builder.add_plane(c, components[c].precision.depth, window);
   }
-  builder.add_blocks(access.reader());
+  builder.add_blocks(access, windows.size() == components.size());
 }
 
 } // namespace j2k

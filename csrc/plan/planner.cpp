@@ -218,11 +218,23 @@ bool PlannedBatch::unchanged_without(std::span<const u32> failed) const {
 
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
-    const Options& options, ThreadPool& pool) {
+    const Options& options, ThreadPool& pool, RemoteReads remote) {
   std::vector<ImagePlan> planned(count);
   std::vector<Workload> workloads(count);
-  pool.run(count, [&](size_t i) {
-    planned[i] = plan_image(*image(i), options.request(i), options);
+  struct Waiting {
+    std::shared_ptr<Image> image;
+    ImageTask task;
+  };
+  std::vector<std::unique_ptr<Waiting>> waiting(count);
+  Fetcher fetcher(pool, std::move(remote));
+  fetcher.run(count, [&](size_t i, Attempt& attempt) {
+    if (!waiting[i]) {
+      waiting[i].reset(
+          new Waiting{image(i), {options.request(i), options, planned[i]}});
+    }
+    waiting[i]->task.attempt(*waiting[i]->image, attempt);
+    if (attempt.is_lacking()) return;
+    waiting[i].reset();
     workloads[i] = workload_of(planned[i].pieces);
   });
 
@@ -257,8 +269,9 @@ PlannedBatch make_plan(
   for (ImagePlan& image : planned) {
     plan.errors.push_back(std::move(image.error));
     plan.warnings.push_back(std::move(image.warning));
-    plan.parses += image.parsed, plan.bytes_read += image.bytes_read;
+    plan.parses += image.parsed;
   }
+  plan.read = fetcher.counts();
   return plan;
 }
 

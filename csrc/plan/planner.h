@@ -18,8 +18,8 @@ struct PlannedBatch : Plan {
   // By image; empty if the options alone decide the type.
   std::vector<IntegerType> stored_types;
   Workload workload;
-  u64 parses = 0;     // images for which any packet had to be parsed
-  u64 bytes_read = 0; // from files
+  u64 parses = 0; // images for which any packet had to be parsed
+  ReadCounts read;
 
   // Whether the shapes and the type would be the same if these images, given
   // in rising order, had failed too.
@@ -31,6 +31,6 @@ struct PlannedBatch : Plan {
 // type cannot hold is a std::invalid_argument.
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
-    const Options& options, ThreadPool& pool);
+    const Options& options, ThreadPool& pool, RemoteReads remote = {});
 
 } // namespace j2k

@@ -32,7 +32,7 @@ class RenderBuilder {
  private:
   void add(const std::vector<Render>& renders, Rect part) {
     if (part.empty()) return;
-    draft_.limits.resolutions.charge(renders.size());
+    draft_.limits.planned_parts.charge(renders.size());
     for (Render render : renders) {
       render.window = part;
       for (auto& channel : render.target.channels) {

@@ -1,36 +1,30 @@
 #include "plan/stores.h"
 
 namespace j2k {
-namespace {
 
-// Turns the offsets of the Chunks from `first` on into pointers, and reads
-// their bytes if the source is not in memory.
-void resolve_chunks(Piece& piece, size_t first, Reader& reader) {
-  constexpr u64 kGap = 512; // cheaper to read than to skip
-  auto chunks = std::span(piece.chunks).subspan(first);
-  auto offset = [](const Chunk* c) { return reinterpret_cast<u64>(c->data); };
-  if (reader.memory()) {
-    for (Chunk& c : chunks) c.data = reader.memory() + offset(&c);
-    return;
+bool UnreadChunks::resolve(Piece& to, Attempt& attempt) const {
+  if (offsets.empty()) return true;
+  Reader reader(source, attempt);
+  auto chunks = std::span(to.chunks).subspan(first_chunk, offsets.size());
+  auto extent = [&](size_t i) { return Extent{offsets[i], chunks[i].size}; };
+  bool ready = true;
+  u64 start = kLargestFile, end = 0;
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    ready &= reader.want(extent(i));
+    start = min(start, offsets[i]), end = max(end, extent(i).end());
   }
-  std::vector<Chunk*> sorted;
-  for (Chunk& c : chunks) sorted.push_back(&c);
-  std::ranges::sort(sorted, {}, offset);
-  for (size_t i = 0, j; i < sorted.size(); i = j) {
-    u64 start = offset(sorted[i]), end = start;
-    for (j = i; j < sorted.size() && offset(sorted[j]) <= end + kGap; ++j) {
-      end = max(end, offset(sorted[j]) + sorted[j]->size);
+  if (!ready) {
+    // A slide's tile takes one read, whatever lies between its blocks.
+    if (reader.size() <= reader.appetite().codestream / 4) {
+      reader.want({start, end - start});
     }
-    u8* bytes = new u8[end - start];
-    piece.bytes_read.emplace_back(bytes);
-    reader.read({start, end - start}, bytes);
-    for (size_t k = i; k < j; ++k) {
-      sorted[k]->data = bytes + (offset(sorted[k]) - start);
-    }
+    return false;
   }
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    chunks[i].data = reader.hold(extent(i), to.bytes_read);
+  }
+  return true;
 }
-
-} // namespace
 
 Rect StoreBuilder::samples(u32 c, const Rect& area) const {
   const Component& component = main_.components[c];
@@ -55,21 +49,36 @@ void StoreBuilder::build() {
     if (!sinks[c].wanted) continue;
     cover(sinks[c].window, main_.components[c].dx, main_.components[c].dy);
   }
-  size_t first_chunk = draft_.piece.chunks.size();
+  // A walk to the last tile passes the others, and is then all that a round
+  // does.
+  u32 last = (tiles_.y1 - 1) * main_.tile_columns + tiles_.x1 - 1;
+  if (tiles_.empty() || !access_.locate(last)) return;
+  Piece& piece = draft_.piece;
+  size_t first_chunk = piece.chunks.size();
   for (u32 y = tiles_.y0; y < tiles_.y1; ++y) {
     for (u32 x = tiles_.x0; x < tiles_.x1; ++x) {
       u32 index = y * main_.tile_columns + x;
-      Tile* tile = find_tile(index);
-      if (tile) add_tile(*tile);
-      (tile ? present : absent).push_back(index);
+      std::optional<Tile*> tile = find_tile(index);
+      if (!tile) {
+        if (!access_.locate(index)) return;
+        continue;
+      }
+      if (*tile) add_tile(**tile);
+      (*tile ? present : absent).push_back(index);
     }
   }
   access_.unlock();
-  resolve_chunks(draft_.piece, first_chunk, access_.reader());
+  if (const Bytes* owner = access_.reader().owner()) {
+    piece.bytes_read.push_back(*owner);
+  }
+  if (offsets_.empty()) return;
+  draft_.unread.push_back(
+      {access_.source(), draft_.pieces.size(), first_chunk,
+       std::move(offsets_)});
 }
 
 void StoreBuilder::fill_absent_planes() {
-  draft_.limits.resolutions.charge(absent.size() * sinks.size());
+  draft_.limits.planned_parts.charge(absent.size() * sinks.size());
   for (u32 tile : absent) {
     for (u32 c = 0; c < sinks.size(); ++c) {
       const Sink& sink = sinks[c];
@@ -79,10 +88,11 @@ void StoreBuilder::fill_absent_planes() {
   }
 }
 
-Tile* StoreBuilder::find_tile(u32 index) {
+std::optional<Tile*> StoreBuilder::find_tile(u32 index) {
   Error error;
   try {
-    if (Tile* tile = access_.tile(index, draft_.limits)) return tile;
+    std::optional<Tile*> tile = access_.tile(index, draft_.limits);
+    if (tile != nullptr) return tile;
     error = {access_.shortage(), "its data is missing"};
   } catch (Error& e) {
     if (e.fault != Fault::Corrupt) throw;
@@ -140,7 +150,7 @@ void StoreBuilder::add_tile(Tile& tile) {
     }
     draft_.piece.stores.push_back(store);
   }
-  add_planes(draft_, access_, tile, windows);
+  add_planes(draft_, access_, tile, windows, offsets_);
 }
 
 } // namespace j2k

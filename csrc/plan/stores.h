@@ -41,14 +41,14 @@ class StoreBuilder {
   // Makes build() visit the tiles of these samples of a sub-sampled grid.
   void cover(const Rect& window, u32 dx, u32 dy);
 
-  // Fills the sinks, and unlocks the codestream.
+  // Fills the sinks, as far as the attempt has the bytes.
   void build();
 
   // For sinks that are dense planes.
   void fill_absent_planes();
 
  private:
-  Tile* find_tile(u32 index);
+  std::optional<Tile*> find_tile(u32 index);
   bool alike(const Geometry& tile, u32 c) const;
   void add_tile(Tile& tile);
 
@@ -56,6 +56,7 @@ class StoreBuilder {
   Codestream::Access& access_;
   const MainHeader& main_;
   Rect tiles_;
+  std::vector<u64> offsets_; // of the Chunks that point nowhere yet
 };
 
 } // namespace j2k

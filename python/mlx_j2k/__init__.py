@@ -1,7 +1,7 @@
 """Batch JPEG 2000 and HTJ2K decoding for MLX, on the GPU or SIMD cores."""
 
 from . import _mlx_check as _mlx_check  # before anything imports MLX
-from . import dicom, tiff
+from . import archive, dicom, tiff
 from ._decoder import Decoder
 from ._default import decode, decode_components, prepare, submit
 from ._devices import DeviceInfo, device_info
@@ -18,6 +18,7 @@ from ._image import Image, Source, open
 from ._kernel_options import KernelOptions
 from ._loader.loader import Loader
 from ._prepared import Prepared
+from ._read.file import File
 from ._result import Group, Pending, Result
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ __all__ = [
     "Decoder",
     "DeviceInfo",
     "Group",
+    "File",
     "Image",
     "KernelOptions",
     "LimitError",
@@ -40,6 +42,7 @@ __all__ = [
     "Source",
     "TruncatedError",
     "UnsupportedError",
+    "archive",
     "decode",
     "decode_components",
     "device_info",

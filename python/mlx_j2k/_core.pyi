@@ -9,6 +9,7 @@ _T = TypeVar("_T")
 _Integers = NDArray[np.int64]
 _Floats = NDArray[np.float32]
 _Stamp = Sequence[int] | None
+_Fetch = Callable[[list[tuple[Any, int, int]]], list[Any]]
 
 # Only some members are listed here: csrc/bindings/enums.cpp has them all.
 class Type(Enum):
@@ -62,18 +63,29 @@ class _Description(TypedDict):
     mct: bool
     icc: bytes | None
 
-class Image:
+class Medium(Enum):
+    store = 1
+    compressed = 2
+
+class Wrapping(Enum):
+    none = 0
+    zip_entry = 1
+    dicom_items = 2
+
+class Source:
     def __init__(
-        self,
-        source: bytes | str,
-        stamp: _Stamp,
-        extents: _Integers | None,
-        hints: Hints,
+        self, blob: Any, stamp: _Stamp, extents: _Integers | None, wrapping: Wrapping
     ) -> None: ...
     @staticmethod
+    def unreadable(fault: Fault, cause: str, /) -> Source: ...
+
+def same_version(a: Sequence[int], b: Sequence[int], /) -> bool: ...
+
+class Image:
+    def __init__(self, source: Source, hints: Hints, index: bytes | None) -> None: ...
+    @staticmethod
     def mosaic(
-        source: bytes | str,
-        stamp: _Stamp,
+        source: Source,
         extents: _Integers,
         starts: _Integers,
         places: _Integers,
@@ -82,12 +94,14 @@ class Image:
         hints: Hints,
         like: Image | None,
     ) -> Image: ...
-    @staticmethod
-    def unreadable(cause: str, /) -> Image: ...
+    def index_so_far(self, wait: bool) -> bytes | None: ...
+    def whole_index(self, fetch: _Fetch, /) -> bytes: ...
     @property
     def is_mosaic(self) -> bool: ...
-    def describe(self) -> _Description: ...
-    def components(self, reduce: int, /) -> list[tuple[int, int, Type, int, int]]: ...
+    def describe(self, fetch: _Fetch, /) -> _Description: ...
+    def components(
+        self, reduce: int, fetch: _Fetch, /
+    ) -> list[tuple[int, int, Type, int, int]]: ...
 
 class Batch:
     sources: list[Any]
@@ -95,6 +109,9 @@ class Batch:
     def __init__(
         self, items: list[Any], image_type: type, convert: Callable[[Any, int], Any], /
     ) -> None: ...
+    def shapes(self, pool: ThreadPool, fetch: _Fetch, /) -> _Integers:
+        """Each image's height and width, or zeros if it cannot be opened."""
+    def path(self, index: int, /) -> bytes: ...
     def image(self, index: int, /) -> Image: ...
 
 class Options:
@@ -127,6 +144,8 @@ class Plan:
     workload: tuple[int, int, int]  # samples, classic bytes and HT bytes
     parses: int
     bytes_read: int
+    reads: int
+    rounds: int
     def discard(self, pool: ThreadPool, /) -> None:
         """Frees the tables of a plan that no one can run again."""
     def errors(self) -> dict[int, tuple[Fault, str]]: ...
@@ -168,6 +187,7 @@ def plan(
     piece_samples: int,
     keep_parses: bool,
     corrupt: dict[int, str],
+    fetch: _Fetch | None = None,
 ) -> Plan: ...
 def split(
     plan: Plan,

@@ -28,12 +28,14 @@ from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
 from ._options import Options, takes_options
 from ._prepared import CORRUPT_BLOCK, Batch, Prepared, Request, Settings, gather
+from ._read.blobs import Connections
 from ._resources import Resources
 from ._result import Pending, Result, Staged, ragged
 from ._types import DTYPES
 
 _BACKENDS = ("cpu", "metal", "cuda")
 _COUNTS = "parses launches kernel_hits kernel_misses staged_bytes bytes_read".split()
+_COUNTS += ["reads", "rounds"]
 _NO_LIMIT = 2**62
 
 
@@ -73,6 +75,7 @@ class Decoder:
         kernel: Options for the GPU kernels.
         max_samples: The most samples in one image's decoded region.
         cache_limit: The most bytes of idle buffers and kept parses.
+        connections: The most requests to stores that are in flight at once.
     """
 
     def __init__(
@@ -85,6 +88,7 @@ class Decoder:
         kernel: KernelOptions = KernelOptions(),  # noqa: B008 (it is frozen)
         max_samples: int = 2**30,
         cache_limit: int = 2**29,
+        connections: int = 64,
     ) -> None:
         if stream is None and isinstance(backend, StreamLike):
             backend, stream = "auto", backend
@@ -102,6 +106,7 @@ class Decoder:
         self._kernel = check_kernel(kernel)
         self._max_samples = _integer("max_samples", max_samples, 1, _NO_LIMIT)
         self._cache_limit = _integer("cache_limit", cache_limit, 0, _NO_LIMIT)
+        self._connections = Connections(_integer("connections", connections, 1, 4096))
         insists_on_gpu = backend in ("metal", "cuda")
         if insists_on_gpu and backend != _devices.gpu_backend():
             raise BackendUnavailableError(
@@ -141,7 +146,7 @@ class Decoder:
             ValueError: If the images' shapes differ.
         """
         lone = not isinstance(batch, list) and is_source(batch)
-        prepared = self._prepare(batch, options)
+        prepared = self._prepare(batch, options, borrow=True)
         return self._array(prepared, lone, disposable=not isinstance(batch, Prepared))
 
     def decode_components(
@@ -165,7 +170,7 @@ class Decoder:
         whole, start = self._array(prepared, lone=True), 0
         planes: list[mx.array] = []
         for height, width, kind, dy, dx in prepared._batch.image(0).components(
-            int(reduce or 0)
+            int(reduce or 0), self._connections
         ):
             if mosaic:  # its cells' components have been replicated
                 plane = whole[len(planes), ::dy, ::dx]
@@ -249,6 +254,7 @@ class Decoder:
             "kernel": self._kernel,
             "max_samples": self._max_samples,
             "cache_limit": self._cache_limit,
+            "connections": self._connections.limit,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -297,6 +303,7 @@ class Decoder:
         options: Mapping[str, Any],
         keep: bool = False,
         components: bool = False,
+        borrow: bool = False,
     ) -> Prepared:
         """Checks the options, and plans the batch unless it has a plan that fits."""
         refuse_fork()
@@ -307,7 +314,7 @@ class Decoder:
         piece_samples = BUDGETS[gpu].piece_samples if gpu else _NO_LIMIT
         settings = Settings(self._strict, self._max_samples, piece_samples)
         if not isinstance(batch, Prepared):
-            native = gather(batch)
+            native = gather(batch, borrow)
             checked = _options.check(options, len(native.sources))
             return self._plan(Request(native, checked, settings, components), keep)
         old = batch._request
@@ -325,9 +332,20 @@ class Decoder:
         options = _options.build(request.options, request.components)
         causes = dict.fromkeys(request.corrupt, CORRUPT_BLOCK)
         plan = _core.plan(
-            batch, options, resources.pool, *request.settings, keep, causes
+            batch,
+            options,
+            resources.pool,
+            *request.settings,
+            keep,
+            causes,
+            self._connections,
         )
-        resources.count(parses=plan.parses, bytes_read=plan.bytes_read)
+        resources.count(
+            parses=plan.parses,
+            bytes_read=plan.bytes_read,
+            reads=plan.reads,
+            rounds=plan.rounds,
+        )
         if keep:
             resources.keep_parses(batch)
         resources.lap("plan", began)

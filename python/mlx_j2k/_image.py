@@ -3,18 +3,23 @@
 import array
 import copy
 import os
-from collections.abc import Sequence
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._errors import error_of
+from ._errors import DecodeError, ReadError, UnsupportedError, error_of
 from ._fork import is_forked, unlocked_cached_property
+from ._read.blobs import Connections
+from ._read.file import File, name_of_file
+from ._read.index import seal, unseal
+from ._read.place import Place, local
 from ._types import DTYPES
 
+_T = TypeVar("_T")
 _Path = str | os.PathLike[str]
 
 
@@ -34,46 +39,50 @@ class Grid(NamedTuple):
 class Recipe(NamedTuple):
     """All that an Image is made from, and so what is pickled."""
 
-    source: bytes | str  # the data, or an absolute path
-    name: str | None = None
-    failure: str | None = None  # why a file object gave no data
-    # A container's word: see Stamp, Source and Hints in csrc/codestream.
-    stamp: tuple[int, ...] | None = None
-    extents: NDArray[np.int64] | None = None  # rows of offset and length
+    place: Place
+    known: bytes | None = None  # its version and headers, as the body of an index
+    # A container's word: see Hints in csrc/codestream/image.h.
     color: str = "auto"
     signed: bool | None = None
     least_bytes: int = 1
     grid: Grid | None = None
 
     def build(self) -> _core.Image:
-        if self.failure:
-            return _core.Image.unreadable(self.failure)
         hints = _core.Hints(_core.Color[self.color], self.signed, self.least_bytes)
-        if self.grid is None or self.extents is None:
-            return _core.Image(self.source, self.stamp, self.extents, hints)
+        source, extents = self.place.build(), self.place.extents
+        if self.grid is None or extents is None:
+            try:
+                return _core.Image(source, hints, self.known)
+            except _core.Failure as failure:  # a bad index fails like a bad file
+                error = error_of(*failure.args)
+            return Recipe(self.place.failing(type(error), str(error))).build()
         like = self.grid.like._native if self.grid.like else None
-        return _core.Image.mosaic(
-            self.source, self.stamp, self.extents, *self.grid[:4], hints, like
-        )
-
-
-def absolute(path: str) -> str:
-    """Pins a path against a change of directory. `abspath` would misread `link/..`."""
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        return _core.Image.mosaic(source, extents, *self.grid[:4], hints, like)
 
 
 def _recipe_of(source: Any) -> Recipe:
     if isinstance(source, bytes):
-        return Recipe(source)
+        return Recipe(Place(source))
     if isinstance(source, str | os.PathLike):
-        path = os.fsdecode(source)
-        return Recipe(absolute(path), path)
-    name = getattr(source, "name", None)
-    name = name if isinstance(name, str) else None
+        return Recipe(local(source))
+    if isinstance(source, File):
+        if source._index is None or source._place.failure:
+            return Recipe(source._place)
+        try:
+            return Recipe(source._place, unseal(source._index))
+        except DecodeError as error:
+            return Recipe(source._place.failing(type(error), str(error)))
+    place = Place(b"", name_of_file(source))
     try:
-        return Recipe(_bytes_of(source), name)
-    except (OSError, ValueError, EOFError) as error:
-        return Recipe(b"", name, f"reading it raised {error!r}")
+        return Recipe(place._replace(blob=_bytes_of(source)))
+    except (_NoSourceError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, zlib and others have kinds of their own
+        return Recipe(place.failing(ReadError, f"reading it raised {error!r}"))
+
+
+class _NoSourceError(TypeError):
+    pass
 
 
 class Image:
@@ -92,15 +101,33 @@ class Image:
     def _of(cls, source: Any, native: _core.Image | None = None) -> "Image":
         return source if isinstance(source, Image) else cls(_recipe_of(source), native)
 
-    @unlocked_cached_property
-    def _description(self) -> "_core._Description":
+    def _ask(self, question: Callable[[_core.Image, Connections], _T]) -> _T:
+        """Calls a method of the extension that may have to read headers."""
         image = copy.deepcopy(self) if is_forked() else self  # with new locks
         try:
-            return image._native.describe()
+            return question(image._native, Connections())
         except _core.Failure as failure:
             fault, cause = failure.args
-        name = self._recipe.name
+        name = self._recipe.place.name
         raise error_of(fault, f"[open] {repr(name) if name else 'The image'}: {cause}.")
+
+    @unlocked_cached_property
+    def _description(self) -> "_core._Description":
+        return self._ask(_core.Image.describe)
+
+    def index(self) -> bytes:
+        """Its headers, its tiles' positions, and its file's size and version.
+
+        Store them, and `File(..., index=)` reads no header. Every later release will
+        take them. Finding them reads the header of each tile.
+        """
+        place = self._recipe.place
+        if self._recipe.grid or (isinstance(place.blob, bytes) and not place.failure):
+            raise UnsupportedError(
+                "[index] Expected one codestream from a path or a File, got "
+                + ("a mosaic of them." if self._recipe.grid else "one in memory.")
+            )
+        return seal(self._ask(_core.Image.whole_index))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -143,17 +170,28 @@ class Image:
         return self._description["icc"]
 
     def __reduce__(self) -> tuple[type["Image"], tuple[Recipe]]:
-        return Image, (self._recipe,)
+        # In a forked child, a thread that is gone may hold the lock for ever.
+        known = self._native.index_so_far(wait=not is_forked())
+        return Image, (self._recipe._replace(known=known or self._recipe.known),)
 
     def __repr__(self) -> str:
-        parts = [repr(self._recipe.name)] if self._recipe.name else []
+        name = self._recipe.place.name
+        parts = [repr(name)] if name else []
         if "_description" in vars(self):
             parts.append(f"shape={self.shape}, dtype={self.dtype}")
         return f"Image({', '.join(parts)})"
 
 
 Source = (
-    _Path | bytes | bytearray | memoryview | NDArray[Any] | mx.array | BinaryIO | Image
+    _Path
+    | bytes
+    | bytearray
+    | memoryview
+    | NDArray[Any]
+    | mx.array
+    | BinaryIO
+    | File
+    | Image
 )
 
 
@@ -164,21 +202,30 @@ def _bytes_of(source: Any) -> bytes:
     except TypeError:
         data = source.read(0) if hasattr(source, "read") else None
         if not isinstance(data, bytes):
-            raise TypeError(
+            raise _NoSourceError(
                 "Expected a path, a byte buffer, a binary file or an Image, "
                 f"got {type(source).__name__}."
             ) from None
         return bytes(source.read())
     with view:
         if view.ndim != 1 or view.itemsize != 1:
-            raise TypeError(
+            raise _NoSourceError(
                 f"Expected a 1-D buffer of bytes, got shape {view.shape} with "
                 f"{view.itemsize}-byte items."
             )
         return view.tobytes()
 
 
-_SOURCE_TYPES = (bytes, str, Image, bytearray, memoryview, os.PathLike, array.array)
+_SOURCE_TYPES = (
+    bytes,
+    str,
+    Image,
+    File,
+    bytearray,
+    memoryview,
+    os.PathLike,
+    array.array,
+)
 
 
 def is_source(batch: object) -> bool:
@@ -196,14 +243,16 @@ def name_of(sources: Sequence[Any], index: int) -> str:
     """How messages refer to an image of a batch."""
     source = sources[index]
     if isinstance(source, Image):
-        name = source._recipe.name
+        name = source._recipe.place.name
+    elif isinstance(source, File):
+        name = source._place.name
     else:
         name = None if isinstance(source, bytes) else os.fsdecode(source)
     return f"Image {index} ({name!r})" if name else f"Image {index}"
 
 
 def open(source: Source) -> Image:
-    """Reads the headers of a path, byte buffer or binary file."""
+    """Reads the headers of a path, `File`, byte buffer or binary file."""
     try:
         image = Image._of(source)
     except TypeError as error:

@@ -1,11 +1,14 @@
 """A batch whose host work is done."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn, overload
 
 from . import _core
 from ._errors import DecodeError, error_of
-from ._image import Image, Source, is_source, name_of
+from ._image import Image, Recipe, Source, is_source, name_of
+from ._read.file import File, borrowed
+from ._read.place import Place
 
 CORRUPT_BLOCK = "an HT code-block is corrupt"
 
@@ -59,7 +62,11 @@ class Prepared(Sequence[Image]):
             return [self[i] for i in range(len(self))[index]]
         index = range(len(self))[index]
         if index not in self._images:
-            image = Image._of(self._batch.sources[index], self._batch.image(index))
+            source, native = self._batch.sources[index], self._batch.image(index)
+            if isinstance(source, str | os.PathLike):  # in the folder of that time
+                path = os.fsdecode(self._batch.path(index))
+                source = File._at(Place(path, os.fsdecode(source)))
+            image = Image._of(source, native)
             self._images.setdefault(index, image)
         return self._images[index]
 
@@ -73,24 +80,36 @@ class Prepared(Sequence[Image]):
 Batch = Source | Iterable[Source]
 
 
-def _convert(item: Any, index: int) -> Image:
+def _convert(item: Any, index: int) -> Image | File:
+    if isinstance(item, File) and item._index is None:
+        return item
     try:
         return Image._of(item)
     except TypeError as error:
         raise TypeError(f"[decode] Image {index}: {error}") from None
 
 
-def gather(batch: Any) -> _core.Batch:
-    """Takes hold of a batch's sources. Only file objects are read."""
+def _borrow(item: Any, index: int) -> Image | File:
+    return _convert(borrowed(item) or item, index)
+
+
+def _row(row: Any, index: int) -> Image:
+    place = Image._of(_convert(row, index))._recipe.place
+    return Image(Recipe(place._replace(name=f"row {index} of a 2-D buffer")))
+
+
+def gather(batch: Any, borrow: bool = False) -> _core.Batch:
+    """Takes hold of a batch's sources. Only file objects are read.
+
+    A call that will be over before its caller can close one may `borrow` it instead.
+    """
     if isinstance(batch, list):
         items = batch
     elif is_source(batch):
         items = [batch]
     elif getattr(batch, "ndim", 0) == 2:
         # Padded files, or else a mistake, which the rows' errors then point to.
-        items = [_convert(row, i) for i, row in enumerate(batch)]
-        for i, item in enumerate(items):
-            item._recipe = item._recipe._replace(name=f"row {i} of a 2-D buffer")
+        items = [_row(row, i) for i, row in enumerate(batch)]
     elif isinstance(batch, Iterable) and not isinstance(batch, Mapping | Set):
         items = list(batch)
     else:
@@ -100,4 +119,4 @@ def gather(batch: Any) -> _core.Batch:
         )
     if not items:
         raise ValueError("[decode] Expected at least one image, got an empty batch.")
-    return _core.Batch(items, Image, _convert)
+    return _core.Batch(items, Image, _borrow if borrow else _convert)

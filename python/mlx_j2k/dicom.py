@@ -14,6 +14,8 @@ from ._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Grid, Image
+from ._read.file import Location, place_of
+from ._read.place import Place
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -34,9 +36,11 @@ class Frames(Container):
     From a path, only the header and the frames' positions are read.
     """
 
-    def __init__(self, path_or_dataset: str | os.PathLike[str] | Dataset) -> None:
+    def __init__(self, path_or_dataset: Location | Dataset) -> None:
         with needs("dicom"):
             import pydicom
+
+        from ._containers.dicom_header import read_header
 
         if isinstance(path_or_dataset, pydicom.Dataset):
             dataset = path_or_dataset
@@ -44,13 +48,12 @@ class Frames(Container):
             self._name = name if isinstance(name, str) else "dataset"
             with self._reading("DICOM"):
                 self._describe(dataset, has_pixels="PixelData" in dataset)
-                self._source = bytes(dataset.PixelData)
-                self._find_frames(io.BytesIO(self._source))
-        elif isinstance(path_or_dataset, str | os.PathLike):
-            path = self._locate(path_or_dataset)
-            with self._reading("DICOM"), open(path, "rb") as file:
-                # `force` admits files saved without the preamble.
-                dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+                data = bytes(dataset.PixelData)
+                self._place = Place(data)
+                self._find_frames(io.BytesIO(data))
+        elif place := place_of(path_or_dataset):
+            with self._opened(place, "DICOM") as file:
+                dataset = read_header(file)
                 element = file.read(12)  # tag, VR and length
                 self._describe(dataset, has_pixels=element[:4] == _PIXEL_DATA_TAG)
                 if element[4:6] not in _PIXEL_DATA_VRS:  # wrongly saved with no VR
@@ -125,7 +128,9 @@ class Frames(Container):
         from ._containers.dicom_fragments import find_frames
 
         count = int(self._dataset.get("NumberOfFrames") or 1)
-        self._extents, self._starts = find_frames(file, self._dataset, count)
+        self._extents, self._starts, self._wrapping = find_frames(
+            file, self._dataset, count
+        )
         if len(self) and self._dataset.file_meta.TransferSyntaxUID in _PART_2_SYNTAXES:
             self._refuse_part_2()
         if len(self) < count:
@@ -146,31 +151,28 @@ class Frames(Container):
 
     def _cells(self, grid: tuple[int, int], tile: tuple[int, int]) -> NDArray[np.int64]:
         """Each frame's cell in the row-major grid, or -1 if it is not shown."""
+        from ._containers.dicom_header import positions_of
+
         dataset = self._dataset
-        groups = dataset.get("PerFrameFunctionalGroupsSequence")
-        if dataset.get("DimensionOrganizationType") == "TILED_FULL" or not groups:
+        is_full = dataset.get("DimensionOrganizationType") == "TILED_FULL"
+        positions = None if is_full else positions_of(dataset, len(self))
+        if positions is None:
             first = dataset.get("ConcatenationFrameOffsetNumber")
             if first is None and len(self) < grid[0] * grid[1]:
                 raise ValueError(f"{len(self)} frames do not fill a grid of {grid}")
             cells = np.arange(len(self)) + int(first or 0)
             return np.where(cells < grid[0] * grid[1], cells, -1)
 
-        if len(groups) != len(self):
-            raise ValueError(f"{len(self)} frames have {len(groups)} positions")
-        places = [group.PlanePositionSlideSequence[0] for group in groups]
-        y = np.array([p.RowPositionInTotalImagePixelMatrix - 1 for p in places])
-        x = np.array([p.ColumnPositionInTotalImagePixelMatrix - 1 for p in places])
+        y, x, depths, paths = positions
         if (y % tile[0]).any() or (x % tile[1]).any():
             raise UnsupportedError(self._about("Its tiles do not lie on a grid."))
         row, column = y // tile[0], x // tile[1]
         shown = (row >= 0) & (row < grid[0]) & (column >= 0) & (column < grid[1])
         cells = row * grid[1] + column
 
-        paths = [group.get("OpticalPathIdentificationSequence") for group in groups]
         shown &= [path == paths[0] for path in paths]
         # Within one plane, Z may follow the tissue; only repeated cells mean more.
         if len(np.unique(cells[shown])) < shown.sum():
-            depths = [p.get("ZOffsetInSlideCoordinateSystem") for p in places]
             shown &= [depth == depths[0] for depth in depths]
         return np.where(shown, cells, -1)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import operator
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
@@ -17,6 +16,8 @@ from ._errors import DecodeError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Grid, Image
+from ._read.file import Location, place_of
+from ._read.place import local
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -39,7 +40,7 @@ class Tiles(Container):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Location,
         level: int = 0,
         *,
         color: Literal["rgb", "ycbcr"] | None = None,
@@ -47,15 +48,15 @@ class Tiles(Container):
         with needs("tiff"):
             import tifffile
 
-        if not isinstance(path, str | os.PathLike):
+        place = place_of(path)
+        if place is None:
             raise TypeError(f"[Tiles] Expected a path, got {type(path).__name__}.")
         if color not in (None, *GIVEN_COLORS):
             raise ValueError(
                 f'[Tiles] Expected color to be "rgb" or "ycbcr", got {color!r}.'
             )
         level = operator.index(level)
-        path = self._locate(path)
-        with self._reading("TIFF"), tifffile.TiffFile(path) as file:
+        with self._opened(place, "TIFF") as stream, tifffile.TiffFile(stream) as file:
             _refuse_loop(file)
             levels = file.series[0].levels
             self._pyramid = [each.keyframe.shaped[2:4] for each in levels]
@@ -74,8 +75,10 @@ class Tiles(Container):
             import tifffile
 
         whole = cls.__new__(cls)
-        path = whole._locate(path)
-        with whole._reading("TIFF"), tifffile.TiffFile(path) as file:
+        with (
+            whole._opened(local(path), "TIFF") as stream,
+            tifffile.TiffFile(stream) as file,
+        ):
             _refuse_loop(file)
             for place, page in _pages(file):
                 tiles = copy.copy(whole)

@@ -2,11 +2,27 @@
 // choose the defaults. The rest is the file.
 
 #include "common.h"
-#include "plan/description.h"
 
 using namespace j2k;
 
 namespace {
+
+// Each read has a buffer of its own, so that a sanitizer sees any overrun.
+RemoteReads store_of(std::span<const u8> file) {
+  return [file](std::span<Fetch> fetches) {
+    for (Fetch& fetch : fetches) {
+      Extent& extent = fetch.run.extent;
+      if (extent.offset >= file.size()) {
+        fetch.run.failure = "no such range";
+        continue;
+      }
+      extent.size = min(extent.size, file.size() - extent.offset);
+      std::shared_ptr<u8[]> bytes(new u8[extent.size]);
+      std::copy_n(file.data() + extent.offset, extent.size, bytes.get());
+      fetch.run.bytes = bytes, fetch.stamp = Stamp{file.size()};
+    }
+  };
+}
 
 class Choices {
  public:
@@ -60,6 +76,7 @@ class Choices {
 
   std::shared_ptr<Image> image(std::span<const u8> file) {
     Source source{file};
+    if (below(2)) source = nibbled(Medium::Store, "");
     u64 cut = file.size() * below(256) / 256;
     std::vector<Extent> parts{{0, cut}, {cut, file.size() - cut}};
     if (below(8) == 7) { // three by three places, with one empty cell
@@ -70,12 +87,37 @@ class Choices {
                     source,         parts,     {0, 2, 2, 3, 4}, places};
       return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
     }
-    // In parts, it is read through a window, as a file is.
     if (below(2)) source.extents = parts;
-    return std::make_shared<Image>(std::move(source), Hints{});
+    if (below(8) == 7) {
+      source.extents = {{0, file.size()}};
+      source.wrapping = Wrapping(1 + below(2));
+    }
+    auto codestream = std::make_shared<Codestream>(source, below(2));
+    if (source.blob && rarely()) {
+      try {
+        codestream = std::make_shared<Codestream>(source, index(source, file));
+      } catch (const Error&) {
+      }
+    }
+    return std::make_shared<Image>(std::move(codestream), Hints{});
   }
 
  private:
+  // The file's index, with a few bytes changed.
+  Index index(const Source& source, std::span<const u8> file) {
+    Codestream codestream(source, true);
+    ThreadPool pool(1);
+    Fetcher(pool, store_of(file)).run(1, [&](size_t, Attempt& attempt) {
+      read_all_headers(codestream, attempt);
+    });
+    std::vector<u8> bytes = codestream.index()->save();
+    for (u32 n = below(4); n; --n) {
+      u32 high = below(256);
+      bytes[(high << 8 | below(256)) % bytes.size()] ^= u8(below(256));
+    }
+    return Index::load(bytes);
+  }
+
   const u8* bytes_;
   size_t next_ = 0;
 };
@@ -87,12 +129,13 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
   static const std::vector<std::string> levels = cpu::simd_levels();
   if (size < kOptionBytes) return -1;
   Choices choices(data);
-  std::shared_ptr<Image> image =
-      choices.image({data + kOptionBytes, size - kOptionBytes});
+  std::span file(data + kOptionBytes, size - kOptionBytes);
+  RemoteReads store = store_of(file);
+  std::shared_ptr<Image> image = choices.image(file);
   const std::string& level =
       levels[levels.size() - 1 - choices.below(u32(levels.size()))];
   try {
-    describe(*image);
+    description_of(*image, store);
   } catch (const Error&) {
   }
 
@@ -100,9 +143,9 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
   if (choices.rarely()) {
     Options options = choices.options(*image);
     options.piece_samples = 256 + 16 * choices.below(256);
-    stage_for_gpu(plan_of({image}, options, pool), pool);
+    stage_for_gpu(plan_of({image}, options, pool, store), pool);
   }
-  Plan plan = plan_of({image}, choices.options(*image), pool);
+  Plan plan = plan_of({image}, choices.options(*image), pool, store);
   require(
       run_plan(plan, pool, level, 0) == run_plan(plan, pool, level, 0xFF),
       "an output that does not depend on what its memory held");

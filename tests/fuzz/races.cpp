@@ -4,7 +4,6 @@
 
 #include "codestream/parse_cache.h"
 #include "common.h"
-#include "plan/description.h"
 
 using namespace j2k;
 
@@ -54,12 +53,15 @@ void exercise_pool() {
 std::shared_ptr<Image> open_seed(const char* path, bool as_mosaic) {
   u64 size = u64(std::ifstream(path, std::ios::ate).tellg());
   std::vector<Extent> extents{{kOptionBytes, size - kOptionBytes}};
-  auto image = std::make_shared<Image>(Source{{}, path, extents}, Hints{});
+  Source source = as_mosaic ? Source::file(path) : nibbled(Medium::Disk, path);
+  source.extents = extents;
+  auto image = std::make_shared<Image>(
+      std::make_shared<Codestream>(source, true), Hints{});
   if (!as_mosaic) return image;
-  Description d = describe(*image);
+  Description d = description_of(*image);
   extents.resize(4, extents[0]);
-  Mosaic mosaic{2 * d.height, 2 * d.width, d.height,        d.width,
-                {{}, path},   extents,     {0, 1, 2, 3, 4}, {0, 1, 2, 3}};
+  Mosaic mosaic{2 * d.height,       2 * d.width, d.height,        d.width,
+                Source::file(path), extents,     {0, 1, 2, 3, 4}, {0, 1, 2, 3}};
   return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
 }
 
@@ -82,7 +84,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     PlannedBatch plan = plan_of(shared, options, pool);
     if (!caller)
       for (auto& image : shared) image->forget();
-    describe(*shared[caller % shared.size()]);
+    description_of(*shared[caller % shared.size()]);
     cache.touch(shared, caller << 14);
     auto arrays = run_plan(plan, pool, level, 0, &memory);
     stage_for_gpu(plan, pool);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "cpu/decode.h"
+#include "plan/description.h"
 #include "plan/planner.h"
 
 namespace j2k {
@@ -15,12 +16,32 @@ inline void require(bool condition, const char* what) {
   std::abort();
 }
 
+// With this, a small file is read in as many pieces as a huge one.
+inline constexpr Appetite kNibble{24, 2, 4, 8, 64, 256};
+
+inline Source nibbled(Medium medium, std::string name) {
+  return {
+      {},
+      std::make_shared<Blob>(
+          Blob{medium, std::move(name), nullptr, {}, &kNibble})};
+}
+
 using Images = std::vector<std::shared_ptr<Image>>;
 
 inline PlannedBatch plan_of(
-    const Images& images, const Options& options, ThreadPool& pool) {
+    const Images& images, const Options& options, ThreadPool& pool,
+    RemoteReads remote = {}) {
   auto image = [&](size_t i) { return images[i]; };
-  return make_plan(images.size(), image, options, pool);
+  return make_plan(images.size(), image, options, pool, std::move(remote));
+}
+
+inline Description description_of(const Image& image, RemoteReads remote = {}) {
+  std::optional<Description> found;
+  ThreadPool pool(1);
+  Fetcher(pool, std::move(remote)).run(1, [&](size_t, Attempt& attempt) {
+    found = describe(image, attempt);
+  });
+  return *found;
 }
 
 // Each Group's bytes, which start as `blank`. Nothing if a block is corrupt.

@@ -46,7 +46,7 @@ std::vector<std::pair<const char*, Options>> scenarios() {
 // Prints what is wrong, and returns whether all is well.
 bool check(const std::filesystem::path& path, ThreadPool& pool) {
   const std::vector<std::string> levels = cpu::simd_levels();
-  const Images images{std::make_shared<Image>(Source{{}, path}, Hints{})};
+  const Images images{std::make_shared<Image>(Source::file(path), Hints{})};
   bool well = true;
   for (const auto& [scenario, options] : scenarios()) {
     auto report = [&, scenario = scenario](const std::string& fault) {

@@ -47,6 +47,25 @@ def dicom(frames, like, syntax=90, fragments=1, table="basic", **attributes):
     return dataset
 
 
+def place_frames(dataset, corners, lengths=False):
+    """Gives each frame its `(y, x)`. Writers state sequences' `lengths`, or do not."""
+    import pydicom
+
+    groups = []
+    for y, x in np.asarray(corners).tolist():
+        place, group = pydicom.Dataset(), pydicom.Dataset()
+        place.XOffsetInSlideCoordinateSystem = place.YOffsetInSlideCoordinateSystem = 1
+        place.ZOffsetInSlideCoordinateSystem = 0
+        place.RowPositionInTotalImagePixelMatrix = y + 1
+        place.ColumnPositionInTotalImagePixelMatrix = x + 1
+        group.PlanePositionSlideSequence = [place]
+        group["PlanePositionSlideSequence"].is_undefined_length = not lengths
+        group.is_undefined_length_sequence_item = not lengths
+        groups.append(group)
+    dataset.PerFrameFunctionalGroupsSequence = groups
+    dataset["PerFrameFunctionalGroupsSequence"].is_undefined_length = not lengths
+
+
 def save(dataset, path):
     dataset.save_as(path, enforce_file_format=True)
     return path

@@ -1,19 +1,20 @@
 """What DICOM and TIFF files have in common."""
 
-import os
-import stat
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from errno import EIO
-from typing import overload
+from typing import BinaryIO, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
-from .._image import Grid, Image, Recipe, absolute
+from .._image import Grid, Image, Recipe
 from .._image import open as open_image
+from .._read.place import Place
+from .._read.stream import opened
 
 J2K_SIGNATURES = (b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # codestream, JP2
 
@@ -26,8 +27,8 @@ class Container(Sequence[Image]):
     """A sequence that makes each `Image` on demand: a slide has very many."""
 
     _name: str
-    _source: bytes | str
-    _stamp: tuple[int, ...] | None = None
+    _place: Place
+    _wrapping = _core.Wrapping.none  # of each image
     _color: str
     _signed: bool
     _bytes: int  # of a sample
@@ -65,10 +66,7 @@ class Container(Sequence[Image]):
             raise CorruptError(self._about(cause))
         return Image(
             Recipe(
-                self._source,
-                name,
-                stamp=self._stamp,
-                extents=extents,
+                self._place.part(extents, name)._replace(wrapping=self._wrapping),
                 color=self._color,
                 signed=self._signed,
                 least_bytes=self._bytes,
@@ -86,21 +84,17 @@ class Container(Sequence[Image]):
     def _about(self, cause: str) -> str:
         return f"[{type(self).__name__}] {self._name}: {cause}"
 
-    def _locate(self, path: str | os.PathLike[str]) -> str:
-        """Makes the file the source. Its offsets hold only while it is unchanged."""
-        self._name = os.fsdecode(path)
+    @contextmanager
+    def _opened(self, place: Place, kind: str) -> Iterator[BinaryIO]:
+        """Makes this the source. Its offsets hold only while it is unchanged."""
+        self._name = place.name or ""
         try:
-            self._source = found = absolute(self._name)
-            status = os.stat(found)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            raise ReadError(self._about(f"{cause}.")) from error
-        if not stat.S_ISREG(status.st_mode):  # a pipe or a device may never end
-            kind = "a directory" if stat.S_ISDIR(status.st_mode) else "no regular file"
-            raise ReadError(self._about(f"It is {kind}."))
-        stamp = status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-        self._stamp = tuple(field % 2**64 for field in stamp)
-        return found
+            with opened(place) as (file, self._place), self._reading(kind):
+                yield file
+        except DecodeError as error:
+            if str(error).startswith("["):  # it is a whole message already
+                raise
+            raise type(error)(self._about(f"{error}.")) from None
 
     @contextmanager
     def _reading(self, kind: str) -> Iterator[None]:

@@ -5,13 +5,14 @@ pydicom's own functions return the frames' bytes; we need where they lie.
 
 import os
 import re
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.encaps import parse_basic_offsets, parse_fragments
+from pydicom.encaps import parse_fragments
 
+from .. import _core
 from .base import J2K_SIGNATURES
 
 ITEM_TAG = b"\xfe\xff\x00\xe0"
@@ -22,13 +23,21 @@ _BETWEEN_FRAMES = re.compile(
     b"\xff\xd9\0?(?=%b)" % b"|".join(map(re.escape, J2K_SIGNATURES))
 )
 
+_FEW_FRAMES = 6  # as soon visited as a table is checked
+
 Indices = NDArray[np.int64]
 
 
-def find_frames(
-    file: BinaryIO, dataset: Dataset, count: int
-) -> tuple[Indices, Indices]:
-    """Returns `extents` and `starts`: frame i is extents[starts[i]:starts[i + 1]].
+class Found(NamedTuple):
+    """Frame i is extents[starts[i]:starts[i + 1]]."""
+
+    extents: Indices
+    starts: Indices
+    wrapping: _core.Wrapping = _core.Wrapping.none
+
+
+def find_frames(file: BinaryIO, dataset: Dataset, count: int) -> Found:
+    """Finds each frame's bytes.
 
     `file` stands at the value of Pixel Data. There may be more or fewer frames
     than the `count` that the data set states.
@@ -39,12 +48,15 @@ def find_frames(
 
     lacks_table = _opens_frame(file, start + ITEM_HEADER)
     file.seek(start)
-    table = np.array([] if lacks_table else parse_basic_offsets(file), np.int64)
+    table = np.empty(0, np.int64) if lacks_table else _basic_table(file)
     origin = file.tell() + ITEM_HEADER
 
     extents = _from_extended_table(file, dataset, origin, count)
     if extents is not None:
         return _one_each(extents)
+    items = _from_basic_table(file, table + origin - ITEM_HEADER, count)
+    if items is not None:
+        return _one_each(items, _core.Wrapping.dicom_items)
 
     file.seek(origin - ITEM_HEADER)
     offsets = np.array(parse_fragments(file)[1], np.int64) + ITEM_HEADER
@@ -59,7 +71,37 @@ def find_frames(
         firsts = np.arange(len(offsets))
         if len(offsets) != count:
             firsts = firsts[[True, *(_opens_frame(file, at) for at in offsets[1:])]]
-    return np.stack([offsets, lengths], 1), np.append(firsts, len(offsets))
+    return Found(np.stack([offsets, lengths], 1), np.append(firsts, len(offsets)))
+
+
+def _basic_table(file: BinaryIO) -> Indices:
+    """pydicom's `parse_basic_offsets` makes a list, which is slow for a slide."""
+    header = file.read(ITEM_HEADER)
+    length = int.from_bytes(header[4:], "little")
+    if len(header) < ITEM_HEADER or header[:4] != ITEM_TAG or length % 4:
+        raise ValueError("the Basic Offset Table is malformed")
+    return np.frombuffer(file.read(length), "<u4", length // 4).astype(np.int64)
+
+
+def _from_basic_table(file: BinaryIO, offsets: Indices, count: int) -> Indices | None:
+    """The extent of each frame's items, or None if the table is absent or stale.
+
+    An edit moves all the frames after it, so we try the middle one and the last.
+    Each frame's items are checked again when it is read.
+    """
+    if count <= _FEW_FRAMES or len(offsets) != count:
+        return None
+    if (np.diff(offsets) <= ITEM_HEADER).any():
+        return None
+    for at in offsets[[0, count // 2, -1]].tolist():
+        if _read(file, at, 4) != ITEM_TAG or not _opens_frame(file, at + ITEM_HEADER):
+            return None
+    end = last = int(offsets[-1])
+    while (header := _read(file, end, ITEM_HEADER)).startswith(ITEM_TAG):
+        if end > last and _opens_frame(file, end + ITEM_HEADER):
+            return None  # a frame that the table does not have
+        end += ITEM_HEADER + int.from_bytes(header[4:], "little")
+    return np.stack([offsets, np.diff(offsets, append=end)], 1)
 
 
 def _from_extended_table(
@@ -79,7 +121,7 @@ def _from_extended_table(
     # The table is there to spare a slide the visit to every item, so we try a few.
     # Where the file is cut short, the frames before the cut are still good.
     offsets = offsets + origin
-    for i in np.linspace(0, count - 1, min(count, 8), dtype=int):
+    for i in np.linspace(0, count - 1, min(count, 4), dtype=int):
         expected = ITEM_TAG + int(padded[i]).to_bytes(4, "little")
         if not expected.startswith(_read(file, offsets[i] - ITEM_HEADER, ITEM_HEADER)):
             return None
@@ -96,8 +138,10 @@ def _without_items(file: BinaryIO, start: int, count: int) -> Indices:
     return np.stack([bounds[:-1], np.diff(bounds)], 1)
 
 
-def _one_each(extents: Indices) -> tuple[Indices, Indices]:
-    return extents, np.arange(len(extents) + 1)
+def _one_each(
+    extents: Indices, wrapping: _core.Wrapping = _core.Wrapping.none
+) -> Found:
+    return Found(extents, np.arange(len(extents) + 1), wrapping)
 
 
 def _opens_frame(file: BinaryIO, offset: int) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from .._decoder import Decoder
 from .._errors import CorruptError
 from .._image import Image, Recipe
+from .._read.place import Place
 from ..dicom import _SYNTAXES, _color
 
 DECODER_DEPENDENCIES = dict.fromkeys(_SYNTAXES, ("mlx-j2k",))
@@ -36,7 +37,7 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
     # In pydicom 3.0 the label is RGB from the first converted frame on.
     label = runner.get_option("mlx_j2k_label", runner.photometric_interpretation)
     runner.set_option("mlx_j2k_label", label)
-    image = Image(Recipe(bytes(src), "DICOM frame"))
+    image = Image(Recipe(Place(bytes(src), "DICOM frame")))
 
     color: Any = _color(label, runner.samples_per_pixel)
     if color == "ycbcr":

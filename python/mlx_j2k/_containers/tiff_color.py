@@ -14,6 +14,7 @@ import numpy as np
 
 from .._errors import DecodeError
 from .._image import open as open_image
+from .._read.blobs import Connections
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -79,7 +80,7 @@ def _has_transform(header: bytes) -> bool:
 
 
 def _is_subsampled(header: bytes) -> bool:
-    components = open_image(header)._native.components(0)
+    components = open_image(header)._native.components(0, Connections())
     return any(rows * columns > 1 for *_, rows, columns in components)
 
 

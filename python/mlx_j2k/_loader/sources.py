@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .._decoder import Decoder
 from .._errors import DecodeError, UnsupportedError
 from .._image import _SOURCE_TYPES, Image
+from .._prepared import gather
 from .keys import ABSENT
 from .options import Indices
 
@@ -58,8 +59,8 @@ class Sources:
 
     def shapes(self, decoder: Decoder, key: str) -> NDArray[np.int64]:
         """Each source's height and width, by its headers. Those unread fail."""
-        sources = self.lists[key] = [Image._of(source) for source in self.live(key)]
-        shapes, errors = np.zeros((len(sources), 2), np.int64), {}
+        sources, errors = self.live(key), {}
+        shapes = gather(sources).shapes(decoder._resources.pool, decoder._connections)
         for at in np.flatnonzero(shapes[:, 0] == 0).tolist():
             try:
                 shapes[at] = Image._of(sources[at]).shape[:2]

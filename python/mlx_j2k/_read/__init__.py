@@ -1,0 +1,1 @@
+"""Where bytes are, and the reads that the extension leaves to Python."""
