@@ -119,6 +119,7 @@ def test_a_patch_takes_no_more_reads_than_it_has_tiles(decoder, tmp_path):
         assert spent["rounds"] == 1 and spent["reads"] <= 4
 
 
+@needs_tools
 def test_a_packet_header_that_is_longer_than_guessed(decoder, tmp_path):
     """With every pass terminated, a block has dozens of lengths in the header."""
     pixels = np.random.default_rng(1).integers(2**15, size=(1100, 1100, 1), dtype="u2")
