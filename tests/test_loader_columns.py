@@ -143,7 +143,7 @@ def python_calls(loader):
     return calls["call"]
 
 
-@pytest.mark.parametrize("kind", ["bytes", "dicts", "regions", "patches"])
+@pytest.mark.parametrize("kind", ["bytes", "dicts", "regions", "crops", "patches"])
 def test_no_python_function_is_called_for_each_sample(kind):
     def loader(size):
         samples, settings = [FILES[0]] * 2 * size, {}
@@ -151,7 +151,8 @@ def test_no_python_function_is_called_for_each_sample(kind):
             samples = [{"image": file, "label": 1, "name": "a"} for file in samples]
         elif kind == "regions":
             samples = [j2k.open(FILES[0])] * 2 * size
-            settings = {"region": np.tile([1, 2, 3, 4], (2 * size, 1))}
+            regions = np.tile([1, 2, 3, 4], (2 * size, 1))
+            settings = {"region": regions, "layers": np.ones(2 * size, int)}
         elif kind == "crops":
             settings = {"batch_transform": crop}
         elif kind == "patches":

@@ -61,6 +61,12 @@ def _each(
     name: str, value: Any, count: int, expected: str, code: Callable[[Any], int | None]
 ) -> _Table:
     """One value for all images or for each, which `code` turns into a number."""
+    column = isinstance(value, np.ndarray) and value.shape == (count,)
+    if column and value.dtype.kind in "biu":  # which may have millions of rows
+        distinct, rows = np.unique(value, return_inverse=True)
+        known = list(map(code, distinct.tolist()))
+        if None not in known:
+            return np.array(known, np.int64)[rows].reshape(-1, 1)
     values = value.tolist() if hasattr(value, "tolist") else value
     expected += f", or a list of {count}, one for each image"
     if not isinstance(values, list | tuple | range):
