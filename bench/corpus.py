@@ -1,4 +1,4 @@
-"""The section on real files, which $MLX_J2K_CORPUS/field/cases.json lists."""
+"""The sections on real files, which are in $MLX_J2K_CORPUS."""
 
 import hashlib
 import json
@@ -13,9 +13,10 @@ import numpy as np
 
 from . import peers
 from .session import OURS, Row, Session, decode_ragged, decoder_for, images_of
-from .workloads import WrongPixels
+from .workloads import Workload, WrongPixels
 
 Case = dict[str, Any]
+ROOT = Path(os.environ.get("MLX_J2K_CORPUS", "../shared/corpus"))
 
 
 def _matches(folder: Path, case: Case, image: np.ndarray) -> bool:
@@ -57,7 +58,7 @@ def _time(session: Session, folder: Path, cases: list[Case], threads: int) -> Ro
 
 def corpus(session: Session) -> Iterator[Row]:
     """The field corpus as one batch, on the CPU."""
-    folder = Path(os.environ.get("MLX_J2K_CORPUS", "../shared/corpus"), "field")
+    folder = ROOT / "field"
     if not session.cpu_threads or not folder.is_dir():
         return
     cases = [
@@ -76,3 +77,15 @@ def corpus(session: Session) -> Iterator[Row]:
         with ThreadPoolExecutor(threads) as pool:
             ms, _ = session.timer(lambda: list(pool.map(_peer_decode, cases)))
         yield row | {"imagecodecs ms": ms, "ratio": ms / row[OURS]}
+
+
+def sentinel2(session: Session) -> Iterator[Row]:
+    """Eight copies of each real Sentinel-2 file, whose code-blocks are tiny."""
+    for path in sorted(ROOT.glob("real/sentinel2/*.jp2")):
+        name, file = path.stem.split("_", 2)[-1], path.read_bytes()
+        if not session.chosen([name]):
+            continue
+        pixels = np.atleast_3d(peers.host_decode(file, False, session.most_threads))
+        workload = Workload(name, [file], [pixels], 0).resized(session.limit or 8)
+        for backend in session.backends:
+            yield session.compare(workload, backend, session.most_threads)

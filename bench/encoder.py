@@ -57,6 +57,7 @@ def encode(
     precision: int = 8,
     ratios: Sequence[float] = (),
     block: int = 64,
+    levels: int = 5,
     style: int = 0,
     tile: int = 0,
     threads: int = 0,
@@ -80,6 +81,7 @@ def encode(
     p.tiled, p.tile_width, p.tile_height = tile > 0, tile, tile
     p.by_rate, p.layers, p.rates = True, max(len(ratios), 1), tuple(ratios)
     p.block_width, p.block_height, p.style = block, block, style
+    p.resolutions = levels + 1
     p.irreversible, p.mct = bool(ratios), space == SRGB
 
     with TemporaryDirectory() as folder:

@@ -104,8 +104,11 @@ class Session:
         return label(workload, backend, threads) | {OURS: ms, "Gsamples/s": rate}
 
     def compare(self, workload: Workload, backend: str, threads: int) -> Row:
+        return self.beside_peers(self.time(workload, backend, threads), workload)
+
+    def beside_peers(self, row: Row, workload: Workload) -> Row:
         """Our time beside each peer's, and the best peer's time over ours."""
-        row = self.time(workload, backend, threads)
+        backend, threads = row["back end"], row["threads"]
         rivals = (peers.CUDA if backend == "cuda" else {}) | peers.HOST
         results = {
             name: peers.best(name, workload, threads, self.timer)

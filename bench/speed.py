@@ -10,12 +10,13 @@ import mlx_j2k
 import numpy as np
 
 from . import fresh
-from .session import Row, Session, decode, decoder_for, label, new_decoder
+from .session import OURS, Row, Session, decode, decoder_for, label, new_decoder
 from .workloads import MAIN, OTHER
 
 TILES = ["tiles-classic", "tiles-ht"]
 BATCH_SIZES = [1, 4, 16, 64, 256, 1024, 4096]
-IN_FLIGHT, SUSTAINED_BATCHES = 3, 12
+IN_FLIGHT, SUSTAINED_BATCHES = 6, 60
+ROUTED = {"tiles": [1, 4, 16, 256], "scans": [1, 64]}
 STAGE_ROUNDS = 10
 
 
@@ -79,7 +80,7 @@ def _pipeline(decoder: mlx_j2k.Decoder, files: list[bytes]) -> mx.array:
 
 
 def sustained(session: Session) -> Iterator[Row]:
-    """Throughput over twelve batches, with three `submit`s in flight."""
+    """Throughput over sixty batches, with six `submit`s in flight."""
     for backend in session.backends:
         decoder = decoder_for(backend, session.most_threads)
         # The cores are full with one batch of the larger workloads.
@@ -87,11 +88,31 @@ def sustained(session: Session) -> Iterator[Row]:
             ms, batch = session.timer(partial(_pipeline, decoder, workload.files))
             workload.check(np.asarray(batch))
             ms /= SUSTAINED_BATCHES
-            yield label(workload, backend, session.most_threads) | {
-                "ms a batch": ms,
+            row = label(workload, backend, session.most_threads) | {
+                OURS: ms,
                 "images/s": 1e3 * len(workload.files) / ms,
-                "Gsamples/s": workload.samples / ms / 1e6,
             }
+            yield session.beside_peers(row, workload)
+
+
+def routing(session: Session) -> Iterator[Row]:
+    """Milliseconds until the GPU has the pixels. The ratio is "auto" over the best."""
+    for backend in session.gpus:
+        names = "cpu", backend, "auto"
+        decoders = [mlx_j2k.Decoder(n, mx.gpu, session.most_threads) for n in names]
+        for whole in session.load(n for n in MAIN if n.partition("-")[0] in ROUTED):
+            for count in ROUTED[whole.name.partition("-")[0]]:
+                workload, times = whole.resized(min(count, len(whole.files))), {}
+                for name, decoder in zip(names, decoders, strict=True):
+                    decoder.warmup(workload.files)
+                    work = partial(decode, decoder, workload.files)
+                    times[name], batch = session.timer(work)
+                    workload.check(np.asarray(batch))
+                    del batch
+                    mx.clear_cache()  # as in `stages`
+                ratio = times["auto"] / min(times["cpu"], times[backend])
+                row = {"workload": workload.name, "images": len(workload.files)}
+                yield row | times | {"ratio": ratio}
 
 
 def memory(session: Session) -> Iterator[Row]:

@@ -149,6 +149,21 @@ def scene(i: int, side: int = 2048, threads: int = 0) -> Sample:
     return file, pixels
 
 
+def coarse_band(i: int) -> Sample:
+    """Coded as Sentinel-2's 60 m bands are: 4 x 4 blocks, in 192 x 192 tiles."""
+    pixels = grey(i, 1830, gain=3, precision=15)
+    settings = dict(precision=15, block=4, tile=192, levels=4)
+    return encoder.encode([pixels], space=encoder.GREY, **settings), pixels
+
+
+def class_map(i: int) -> Sample:
+    """A few labels in large areas, coded as Sentinel-2's 20 m maps: 8 x 8 blocks."""
+    photo = Image.fromarray(_crop(_rng(i), i, 300, 300)).convert("L")
+    pixels = np.asarray(photo.resize((5490, 5490), Image.Resampling.BILINEAR)) // 48
+    settings = dict(block=8, tile=640, levels=4)
+    return encoder.encode([pixels], space=encoder.GREY, **settings), pixels
+
+
 def ragged(i: int) -> Sample:
     height, width = np.random.default_rng(i).integers(96, 512, 2)
     return tile(i, ht=i % 2 == 1, shape=(height, width))
@@ -171,6 +186,8 @@ OTHER: Recipes = {
     "scans-terminated": (32, partial(styled_scan, style=encoder.TERMINATE)),
     "slide-422": (256, slide_tile),
     "scene-tiled": (16, scene),
+    "bands-4x4-blocks": (8, coarse_band),
+    "maps-8x8-blocks": (8, class_map),
     "ragged-mixed": (128, ragged),
 }
 

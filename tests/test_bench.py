@@ -40,7 +40,7 @@ def nudged(workload, amount):
 def test_every_section_runs_and_is_charted(run, tmp_path, capsys):
     status, report = run("all --workloads tiles-ht slide ragged bypass")
     assert (status, report["failures"]) == (0, {})
-    for name in set(command.SECTIONS) - {"stages", "corpus"}:
+    for name in set(command.SECTIONS) - {"stages", "routing", "corpus", "sentinel2"}:
         assert report["sections"][name], name
     for row in report["sections"]["workloads"] + report["sections"]["streams"]:
         assert row["ratio"] == row["imagecodecs ms"] / row["mlx-j2k ms"]
@@ -57,6 +57,7 @@ def test_every_section_runs_and_is_charted(run, tmp_path, capsys):
     [
         ("tiles-32x32-blocks", 1, 32, 0),
         ("tiles-5-layers", 5, 64, 0),
+        ("bands-4x4-blocks", 1, 4, 0),
         ("scans-bypass", 1, 64, 1),
         ("scans-terminated", 1, 64, 4),
     ],

@@ -71,7 +71,7 @@ PyPlan plan_batch(
   size_t count = images.plain.size();
   auto image = [&](size_t i) { return images.image(i, keep_parses); };
   Options options = given.options;
-  options.strict = strict;
+  options.strict = strict, options.keep_parses = keep_parses;
   options.max_samples = max_samples, options.piece_samples = piece_samples;
   for (auto& [index, cause] : corrupt) {
     options.requests.resize(count, Request(options.requests[0]));

@@ -75,21 +75,32 @@ std::optional<TileData> Codestream::Access::tile_data(u32 index) {
 std::optional<Tile*> Codestream::Access::tile(u32 index, Limits& limits) {
   auto found = owner_.tiles_.find(index);
   if (found != owner_.tiles_.end()) {
-    limits.allow_for(found->second.data_bytes());
-    return &found->second;
+    limits.allow_for(found->second->data_bytes());
+    return found->second.get();
   }
   std::optional<TileData> data = tile_data(index);
   if (!data) return {};
   if (data->parts.empty()) return nullptr;
   limits.allow_for(data->bytes());
-  auto made = owner_.tiles_.try_emplace(
-      index, headers().main, index, std::move(*data), shortage(), limits);
-  return &made.first->second;
+  auto made = std::make_shared<Tile>(
+      headers().main, index, std::move(*data), shortage(), limits);
+  return (owner_.tiles_[index] = std::move(made)).get();
+}
+
+std::shared_ptr<Tile> Codestream::Access::borrow(u32 index) {
+  std::shared_ptr<Tile> tile = owner_.tiles_.at(index);
+  if (!tile->is_all_parsed()) owner_.tiles_.erase(index);
+  return tile;
+}
+
+void Codestream::give_back(const std::shared_ptr<Tile>& tile) {
+  std::lock_guard lock(mutex_);
+  tiles_.try_emplace(tile->index(), tile);
 }
 
 std::optional<Error> Codestream::Access::parse(
     u32 index, WantedPackets wanted, Limits& limits) {
-  Tile& tile = owner_.tiles_.at(index);
+  Tile& tile = *owner_.tiles_.at(index);
   wanted.bytes_a_block = owner_.bytes_a_block_;
   try {
     auto damage = tile.parse(reader_, wanted, limits);
@@ -103,7 +114,8 @@ std::optional<Error> Codestream::Access::parse(
     throw;
   }
   // Only a whole walk tells damage from a shortcut that has missed a part.
-  std::erase_if(owner_.tiles_, [](auto& t) { return t.second.is_tentative(); });
+  std::erase_if(
+      owner_.tiles_, [](auto& t) { return t.second->is_tentative(); });
   owner_.parts_.reset();
   owner_.shortcuts_ = false;
   throw Lack{};
@@ -119,7 +131,7 @@ std::optional<Index> Codestream::index(bool wait) {
 size_t Codestream::kept_bytes() {
   std::lock_guard lock(mutex_);
   size_t bytes = parts_ ? parts_->bytes() : 0;
-  for (auto& entry : tiles_) bytes += entry.second.bytes();
+  for (auto& entry : tiles_) bytes += entry.second->bytes();
   return bytes;
 }
 

@@ -15,7 +15,7 @@ struct Headers {
 };
 
 // Any number of threads may use one. Its lock is never held during a read.
-class Codestream {
+class Codestream : public std::enable_shared_from_this<Codestream> {
  public:
   // If it `remembers`, it keeps an excerpt, and so reads no header twice.
   explicit Codestream(Source source, bool remembers = false);
@@ -44,6 +44,13 @@ class Codestream {
     std::optional<Error> parse(u32 index, WantedPackets wanted, Limits& limits);
     Fault shortage() { return parts().fault(); }
 
+    // A tile to parse without the lock. Unless nothing is left to parse, it is
+    // the caller's alone until give_back(), and others make it anew.
+    std::shared_ptr<Tile> borrow(u32 index);
+    std::shared_ptr<Codestream> codestream() {
+      return owner_.shared_from_this();
+    }
+
     // Lets other threads in. Only headers(), source() and reader() remain.
     void unlock() { lock_.unlock(); }
 
@@ -58,6 +65,8 @@ class Codestream {
   // What it remembers so far. Nothing if that is nothing, or if the codestream
   // is in use and the caller cannot `wait`.
   std::optional<Index> index(bool wait = true);
+
+  void give_back(const std::shared_ptr<Tile>& tile);
 
   // What the parsed tiles take, and how to be rid of them.
   size_t kept_bytes();
@@ -74,7 +83,7 @@ class Codestream {
   std::optional<Headers> headers_;
   std::atomic<bool> is_open_{false};
   std::optional<TileParts> parts_;
-  std::map<u32, Tile> tiles_;
+  std::map<u32, std::shared_ptr<Tile>> tiles_;
   // What has been learnt from guesses that were wrong.
   bool shortcuts_ = true;
   u64 bytes_a_block_ = WantedPackets{}.bytes_a_block;

@@ -13,14 +13,15 @@ class Limits {
    public:
     Counter(u64 limit, const char* what) : base_(limit), what_(what) {}
 
+    // Several threads may call it at once.
     void charge(u64 count) {
       u64 limit = min(base_ + extra_, u64(1) << 30);
-      if (count > limit - used_) {
+      if (count > limit ||
+          __atomic_add_fetch(&used_, count, __ATOMIC_RELAXED) > limit) {
         fail(
             Fault::Limit, "it has more than ", limit, " ", what_,
             "; raise max_samples, which this limit follows");
       }
-      used_ += count;
     }
 
     void raise(u64 extra) { extra_ = max(extra_, extra); }

@@ -42,6 +42,10 @@ class Tile {
   }
 
   u64 packets_parsed() const { return packets_parsed_; }
+  // If so, parse() changes nothing, and any number of threads may call it.
+  bool is_all_parsed() const {
+    return packets_parsed_ && packets_parsed_ == order_.size();
+  }
   u64 data_bytes() const { return data_.bytes(); }
   bool is_tentative() const { return data_.tentative; }
   size_t bytes() const;

@@ -9,17 +9,21 @@ namespace j2k::gpu {
 // Sorts like blocks together, and the costliest first among them.
 u32 classic_key(const Block& block);
 
-struct ClassicGroups {
-  u32 count;
-  u64 scratch_end; // Quads
+struct LikeBlocks {
+  u32 first, count; // in the order
+  u32 key;          // of the costliest
 };
 
-// Writes the blocks' order, and at most a group for each, heaviest first. Their
-// state goes after `scratch` Quads. Groups are thinned while that leaves each
-// one of the device's `schedulers` to itself.
-ClassicGroups group_classic(
-    std::span<const u32> keys, u32 schedulers, u64 scratch, u32* order,
-    ClassicGroup* groups);
+// Groups the blocks that are numbered from `first`, and writes their stretch of
+// the order. Groups are thinned while that leaves each one of the device's
+// `schedulers` to itself.
+std::vector<LikeBlocks> group_classic(
+    std::span<const u32> keys, u32 first, u32 schedulers, u32* order);
+
+// Writes the kernel's table, costliest first. The groups' state goes after
+// `scratch` Quads. Returns its end.
+u64 write_classic_groups(
+    std::span<const LikeBlocks> groups, u64 scratch, ClassicGroup* table);
 
 // The most groups that group_classic() makes.
 u32 most_classic_groups(u64 blocks, u32 schedulers);

@@ -145,13 +145,24 @@ HtJob ht_job(
       u8(b.passes | (b.style & CAUSAL ? 4 : 0) | b.reversible << 3)};
 }
 
-// Calls f(block, the index of its band) for blocks [first, end).
+// Calls f(block, its index, width) for the blocks from `from` up to `to`.
+// Empty blocks that lie side by side come as one wider block.
 template <class F>
-void for_blocks(const Piece& piece, u32 band, u32 first, u32 end, F f) {
-  for (u32 i = first; i < end; ++band) {
+void for_blocks(const Piece& piece, BlockIndex from, BlockIndex to, F f) {
+  for (u32 band = from.band; band <= to.band && band < piece.bands.size();
+       ++band) {
     const Band& b = piece.bands[band];
-    u32 stop = min(b.first_block + b.columns * b.rows, end);
-    for (; i < stop; ++i) f(i, band);
+    const Block* blocks = piece.blocks.data() + b.first_block;
+    u32 end = band == to.band ? to.block : b.columns * b.rows;
+    for (u32 i = band == from.band ? from.block : 0; i < end;) {
+      const Block& block = blocks[i];
+      u32 start = i++, width = block.width;
+      while (!block.passes && i < end && !blocks[i].passes &&
+             blocks[i].y == block.y && width * block.height < 2048) {
+        width += blocks[i++].width;
+      }
+      f(block, BlockIndex{band, start}, width);
+    }
   }
 }
 
@@ -179,37 +190,38 @@ u64 lay_out_bands(const Piece& piece, std::vector<BandLayout>& bands) {
 
 BlockSummary count_blocks(const Piece& piece) {
   BlockSummary summary;
-  summary.slices.push_back({});
+  const BlockIndex end{u32(piece.bands.size()), 0};
+  summary.slices.push_back({{0, 0}, end, {}});
   for (const Plane& plane : piece.planes) summary.narrow &= plane.bits <= 15;
-  for_blocks(piece, 0, 0, u32(piece.blocks.size()), [&](u32 i, u32 band) {
-    if (summary.slices.back().counts.coded >= kSliceQuads) {
-      summary.slices.push_back({band, i, i, {}});
-    }
-    const Block& block = piece.blocks[i];
-    u32 kind = kind_of(block);
-    count(piece, block, kind, summary.slices.back().counts);
-    ++summary.slices.back().end_block;
-    if (kind == ASSEMBLE) {
-      summary.classic_keys.reserve(piece.blocks.size());
-      summary.classic_keys.push_back(classic_key(block));
-      summary.classic_bytes += block.bytes;
-      bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
-      summary.classic_kinds |= 1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);
-    } else if (kind != CLEAR) {
-      summary.narrow &= kind != GENERAL_HT && block.planes <= 14;
-    }
-  });
+  for_blocks(
+      piece, {0, 0}, end, [&](const Block& block, BlockIndex index, u32) {
+        if (summary.slices.back().counts.coded >= kSliceQuads) {
+          summary.slices.back().end = index;
+          summary.slices.push_back({index, end, {}});
+        }
+        u32 kind = kind_of(block);
+        count(piece, block, kind, summary.slices.back().counts);
+        if (kind == ASSEMBLE) {
+          summary.classic_keys.reserve(piece.blocks.size());
+          summary.classic_keys.push_back(classic_key(block));
+          summary.classic_bytes += block.bytes;
+          bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
+          summary.classic_kinds |=
+              1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);
+        } else if (kind != CLEAR) {
+          summary.narrow &= kind != GENERAL_HT && block.planes <= 14;
+        }
+      });
   return summary;
 }
 
 void write_blocks(
     const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
     const Slice& slice, BlockCounts at, const Tables& tables) {
-  auto write = [&](u32 i, u32 band) {
-    const Block& b = piece.blocks[i];
-    auto [base, pitch] = bands[band];
+  auto write = [&](const Block& b, BlockIndex index, u32 width) {
+    auto [base, pitch] = bands[index.band];
     Place place{
-        coefficients + base + b.y * pitch + b.x, pitch, b.width, b.height};
+        coefficients + base + b.y * pitch + b.x, pitch, width, b.height};
     u32 kind = kind_of(b), table = tables.blocks[kind];
     if (kind == CLEAR) {
       tables.at<Place>(table, at.jobs[kind]) = place;
@@ -222,8 +234,7 @@ void write_blocks(
     }
     count(piece, b, kind, at);
   };
-  for_blocks(
-      piece, slice.first_band, slice.first_block, slice.end_block, write);
+  for_blocks(piece, slice.first, slice.end, write);
 #ifdef __x86_64__
   _mm_sfence();
 #endif

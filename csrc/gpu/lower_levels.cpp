@@ -16,11 +16,12 @@ bool is_thin(const Rect& area) {
 class Lowering {
  public:
   Lowering(
-      const Plan& plan, const Piece& piece, std::span<const BandLayout> bands,
-      u32 coefficients, const Tuning& tuning, PieceCounts& at,
-      const Tables* tables)
+      const Plan& plan, const Piece& piece, Rows run,
+      std::span<const BandLayout> bands, u32 coefficients, const Tuning& tuning,
+      PieceCounts& at, const Tables* tables)
       : plan_(plan),
         piece_(piece),
+        run_(run),
         bands_(bands),
         coefficients_(coefficients),
         tuning_(tuning),
@@ -49,14 +50,15 @@ class Lowering {
     return buffer == Buffer::Output && tuning_.resized ? 0 : kResizeLaunches;
   }
 
-  // Where one of the piece's elements lies in its launch's output. There, a
-  // piece that is cut from an image is an array of its own rows.
+  // Where one of the piece's elements lies in its launch's output.
   u32 address(Buffer buffer, i64 offset) const {
     const Group& group = plan_.groups[piece_.group];
     if (buffer == Buffer::Output && piece_.rows < group.height) {
-      i64 pitch = i64(group.width) * (plan_.planar ? 1 : group.channels);
+      i64 row = i64(group.width) * group.channels;
+      i64 pitch = plan_.planar ? group.width : row;
       i64 plane = offset / (pitch * group.height);
-      offset -= (plane * (group.height - piece_.rows) + piece_.top) * pitch;
+      offset -= (plane * (group.height - run_.count) + run_.top) * pitch;
+      offset -= (piece_.top - run_.top) * row; // which the base has passed
     }
     return base_[size_t(buffer)] + u32(offset);
   }
@@ -275,10 +277,11 @@ class Lowering {
     const Group& group = plan_.groups[piece_.group];
     ResizeJob job{};
     job.channels = group.channels;
-    job.channel_stride = plan_.planar ? piece_.rows * group.width : 1;
+    job.channel_stride = plan_.planar ? run_.count * group.width : 1;
     std::vector<FillValue> fills = plan_.fill;
     fills.resize(group.channels, plan_.fill[0]);
     job.fills = add_extra<FillValue>(fills);
+    job.in = (piece_.top - run_.top) * group.width * group.channels;
     u32 output = base_[size_t(Buffer::Output)];
     if (const auto& r = piece_.resize) {
       job.in = base_[size_t(Buffer::Canvas)];
@@ -304,6 +307,7 @@ class Lowering {
 
   const Plan& plan_;
   const Piece& piece_;
+  const Rows run_;
   std::span<const BandLayout> bands_;
   u32 coefficients_;
   const Tuning& tuning_;
@@ -340,10 +344,10 @@ size_t level_job_size(u32 launch, u32 kind) {
 }
 
 void lower_levels(
-    const Plan& plan, const Piece& piece, std::span<const BandLayout> bands,
-    u32 coefficients, const Tuning& tuning, PieceCounts& at,
-    const Tables* tables) {
-  Lowering(plan, piece, bands, coefficients, tuning, at, tables).run();
+    const Plan& plan, const Piece& piece, Rows run,
+    std::span<const BandLayout> bands, u32 coefficients, const Tuning& tuning,
+    PieceCounts& at, const Tables* tables) {
+  Lowering(plan, piece, run, bands, coefficients, tuning, at, tables).run();
 }
 
 } // namespace j2k::gpu

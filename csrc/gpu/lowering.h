@@ -69,9 +69,13 @@ struct BandLayout {
 };
 u64 lay_out_bands(const Piece& piece, std::vector<BandLayout>& bands);
 
-// Consecutive blocks that one task copies.
+struct BlockIndex {
+  u32 band, block; // within that band
+};
+
+// Consecutive blocks, band after band, that one task copies.
 struct Slice {
-  u32 first_band, first_block, end_block;
+  BlockIndex first, end;
   BlockCounts counts;
 };
 
@@ -89,11 +93,17 @@ void write_blocks(
     const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
     const Slice& slice, BlockCounts at, const Tables& tables);
 
-// Advances `at`, and writes the jobs unless `tables` is null.
+// Rows of an image, which in a part's output are an array of their own.
+struct Rows {
+  u32 top, count;
+};
+
+// Advances `at`, and writes the jobs unless `tables` is null. The piece's rows
+// are among those of `run`, whose pieces are lowered one after another.
 void lower_levels(
-    const Plan& plan, const Piece& piece, std::span<const BandLayout> bands,
-    u32 coefficients, const Tuning& tuning, PieceCounts& at,
-    const Tables* tables);
+    const Plan& plan, const Piece& piece, Rows run,
+    std::span<const BandLayout> bands, u32 coefficients, const Tuning& tuning,
+    PieceCounts& at, const Tables* tables);
 
 size_t block_job_size(u32 kind);
 size_t level_job_size(u32 launch, u32 kind);

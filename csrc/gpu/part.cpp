@@ -3,7 +3,6 @@
 #include <cstring>
 #include <utility>
 
-#include "gpu/classic_groups.h"
 #include "gpu/ht_tables.h"
 
 namespace j2k::gpu {
@@ -11,6 +10,8 @@ namespace {
 
 // Strips read a little past both ends of the planes that they lift.
 constexpr u32 kMargin = 32;
+// More than a GPU decodes at once, so that few groups are left part empty.
+constexpr u32 kPortionBlocks = 1 << 15;
 
 // Returns the old total.
 template <class T>
@@ -74,10 +75,12 @@ std::vector<std::unique_ptr<Part>> Part::split(
     bundle.entries.reserve(starts[b + 1] - starts[b]);
     for (size_t i = starts[b]; i < starts[b + 1]; ++i) {
       const Piece& piece = plan.pieces[i];
-      Entry entry{&piece, {}, count_blocks(piece), 0};
+      Entry entry{&piece, {piece.top, piece.rows}, {}, count_blocks(piece), 0};
       entry.coefficients =
           take(bundle.counts.coefficients, lay_out_bands(piece, entry.bands));
-      lower_levels(plan, piece, entry.bands, 0, tuning, bundle.counts, nullptr);
+      lower_levels(
+          plan, piece, entry.run, entry.bands, 0, tuning, bundle.counts,
+          nullptr);
       bundle.entries.push_back(std::move(entry));
     }
     bundles[b] = std::move(bundle);
@@ -98,6 +101,7 @@ std::vector<std::unique_ptr<Part>> Part::split(
 }
 
 void Part::add(Bundle bundle) {
+  u32 classic_before = u32(blocks_.jobs[ASSEMBLE]);
   for (u32 e = 0; e < bundle.entries.size(); ++e) {
     const Entry& entry = bundle.entries[e];
     for (u32 s = 0; s < entry.blocks.slices.size(); ++s) {
@@ -108,6 +112,13 @@ void Part::add(Bundle bundle) {
     narrow_ &= entry.blocks.narrow;
     classic_kinds_ |= entry.blocks.classic_kinds;
     classic_bytes_ += entry.blocks.classic_bytes;
+  }
+  if (u32 classic = u32(blocks_.jobs[ASSEMBLE]) - classic_before) {
+    if (portions_.empty() || portions_.back().blocks >= kPortionBlocks) {
+      portions_.push_back({u32(bundles_.size()), 0, classic_before, 0, {}});
+    }
+    portions_.back().end_bundle = u32(bundles_.size()) + 1;
+    portions_.back().blocks += classic;
   }
   PieceCounts& own = bundle.counts;
   for (u32 i = 0; i < kLaunches; ++i) {
@@ -147,8 +158,11 @@ void Part::lay_out() {
   u64 classic = blocks_.jobs[ASSEMBLE];
   tables_.extras = place(total_.extras * 16);
   order_ = place(classic * 4);
-  groups_ = place(
-      most_classic_groups(classic, device_.schedulers) * sizeof(ClassicGroup));
+  u64 groups = 0;
+  for (const Portion& portion : portions_) {
+    groups += most_classic_groups(portion.blocks, device_.schedulers);
+  }
+  groups_ = place(groups * sizeof(ClassicGroup));
   constants_ = place(status_bytes() ? ht_tables().size_bytes() : 0);
   headers_ = place((kLaunches + 3) * sizeof(Launch));
   check_size(size, 0x7FF0000);
@@ -161,14 +175,24 @@ void Part::lay_out() {
 }
 
 void Part::find_runs() {
-  const Piece* last = bundles_.back().entries.back().piece;
-  for (const Piece& piece : std::span(bundles_[0].entries[0].piece, last + 1)) {
-    u32 height = plan_.groups[piece.group].height;
-    if (piece.rows == height && !runs_.empty() &&
-        runs_.back().group == piece.group && runs_.back().rows == height) {
+  std::vector<Entry*> entries;
+  for (Bundle& bundle : bundles_) {
+    for (Entry& entry : bundle.entries) entries.push_back(&entry);
+  }
+  for (size_t i = 0, end = 0; i < entries.size(); i = end) {
+    const Piece& first = *entries[i]->piece;
+    Rows rows{first.top, 0};
+    for (; end < entries.size() && entries[end]->piece->image == first.image;
+         ++end) {
+      rows.count += entries[end]->piece->rows;
+    }
+    for (size_t k = i; k < end; ++k) entries[k]->run = rows;
+    u32 height = plan_.groups[first.group].height;
+    if (rows.count == height && !runs_.empty() &&
+        runs_.back().group == first.group && runs_.back().rows == height) {
       ++runs_.back().images;
     } else {
-      runs_.push_back({piece.group, 1, piece.rows});
+      runs_.push_back({first.group, 1, rows.count});
     }
   }
 }
@@ -178,8 +202,11 @@ void Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
   std::memset(buffer + quads_, 0, 128 + status_bytes());
   size_t count = tasks_.size() + bundles_.size();
   done_ = std::vector<std::atomic<bool>>(count + 1);
+  auto grouping = pool.start(
+      portions_.size(), [this](size_t i) { group_portion(portions_[i]); });
   job_ = pool.start(count, [this](size_t i) { run_task(i); });
-  if (blocks_.jobs[ASSEMBLE]) group_classic_blocks();
+  pool.wait(grouping, false);
+  if (!portions_.empty()) complete_classic_step();
   std::ranges::copy(launches_, &tables_.at<Launch>(headers_, 0));
   if (status_bytes()) {
     std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
@@ -211,7 +238,7 @@ void Part::run_task(size_t index) {
     Bundle& bundle = bundles_[index - tasks_.size()];
     for (const Entry& entry : bundle.entries) {
       lower_levels(
-          plan_, *entry.piece, entry.bands,
+          plan_, *entry.piece, entry.run, entry.bands,
           u32(bundle.counts.coefficients + entry.coefficients), tuning_,
           bundle.counts, &tables_);
     }
@@ -246,21 +273,30 @@ void Part::add_step(
   launches_.emplace_back(launch).narrow = narrow_;
 }
 
-// Completes the first step. It takes a while, so the pool copies meanwhile.
-void Part::group_classic_blocks() {
+void Part::group_portion(Portion& portion) {
   std::vector<u32> keys;
-  keys.reserve(blocks_.jobs[ASSEMBLE]);
-  for (const Bundle& bundle : bundles_) {
-    for (const Entry& entry : bundle.entries) {
+  keys.reserve(portion.blocks);
+  for (u32 b = portion.first_bundle; b < portion.end_bundle; ++b) {
+    for (const Entry& entry : bundles_[b].entries) {
       const auto& own = entry.blocks.classic_keys;
       keys.insert(keys.end(), own.begin(), own.end());
     }
   }
-  auto [count, scratch] = group_classic(
-      keys, device_.schedulers, blocks_.scratch, &tables_.at<u32>(order_, 0),
-      &tables_.at<ClassicGroup>(groups_, 0));
-  launches_[0].sections[0] = {0, groups_, count, 0};
-  steps_[0].threads = 32 * u64(count), steps_[0].words = 4 * scratch;
+  portion.groups = group_classic(
+      keys, portion.first_block, portions_.size() > 1 ? 0 : device_.schedulers,
+      &tables_.at<u32>(order_, 0));
+}
+
+// The classic kernel's launch comes first.
+void Part::complete_classic_step() {
+  std::vector<LikeBlocks> groups;
+  for (const Portion& portion : portions_) {
+    groups.insert(groups.end(), portion.groups.begin(), portion.groups.end());
+  }
+  u64 scratch = write_classic_groups(
+      groups, blocks_.scratch, &tables_.at<ClassicGroup>(groups_, 0));
+  launches_[0].sections[0] = {0, groups_, u32(groups.size()), 0};
+  steps_[0].threads = 32 * groups.size(), steps_[0].words = 4 * scratch;
 }
 
 void Part::add_block_steps() {

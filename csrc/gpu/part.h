@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/thread_pool.h"
+#include "gpu/classic_groups.h"
 #include "gpu/lowering.h"
 
 namespace j2k::gpu {
@@ -63,6 +64,7 @@ class Part {
  private:
   struct Entry {
     const Piece* piece;
+    Rows run; // all that the part has of its image
     std::vector<BandLayout> bands;
     BlockSummary blocks;
     u64 coefficients; // where they start in the bundle's
@@ -71,6 +73,11 @@ class Part {
   struct Bundle {
     std::vector<Entry> entries;
     PieceCounts counts; // its own, until it joins a part; then where it starts
+  };
+  // Consecutive bundles whose classic blocks one thread sorts into groups.
+  struct Portion {
+    u32 first_bundle, end_bundle, first_block, blocks;
+    std::vector<LikeBlocks> groups;
   };
   // A slice to copy. A task for each bundle's levels follows these.
   struct Task {
@@ -86,13 +93,15 @@ class Part {
   void publish(size_t index);
   void add_step(Kernel kernel, const Launch& launch, u64 threads, u64 words);
   void add_block_steps();
-  void group_classic_blocks();
+  void group_portion(Portion& portion);
+  void complete_classic_step();
   void add_level_steps();
 
   const Plan& plan_;
   const Device device_;
   const Tuning tuning_;
   std::vector<Bundle> bundles_;
+  std::vector<Portion> portions_;
   std::vector<Task> tasks_;
   PieceCounts total_;
   BlockCounts blocks_;

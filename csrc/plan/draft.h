@@ -1,6 +1,7 @@
 // The planner's own parts: each adds to the Piece that a Draft is building.
 #pragma once
 
+#include "plan/blocks.h"
 #include "plan/options.h"
 #include "plan/rendering.h"
 
@@ -56,6 +57,8 @@ struct Draft {
   std::vector<Piece> pieces{}; // those before it
   std::vector<UnreadChunks> unread{};
   std::optional<Error> warning{};
+  bool has_many_blocks = false; // so that they are better listed late
+  std::vector<LateBlocks> late{};
 
   // For damage that strict=False decodes around.
   void damage(Error error) {

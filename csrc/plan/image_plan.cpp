@@ -3,6 +3,8 @@
 #include <numeric>
 #include <utility>
 
+#include "plan/cuts.h"
+
 #include "plan/nearest.h"
 
 namespace j2k {
@@ -30,7 +32,7 @@ class ImagePlanner {
         if (request_.reduce) fail_as_too_few(found.levels);
         draft_.reduce = found.levels;
         draft_.piece = {};
-        draft_.pieces.clear(), draft_.unread.clear();
+        draft_.pieces.clear(), draft_.unread.clear(), draft_.late.clear();
       }
     }
   }
@@ -219,13 +221,17 @@ class ImagePlanner {
       if (!height || !width) fail(Fault::Unsupported, "reduce leaves no pixel");
     }
 
-    // Long pieces, since the blocks along each cut are decoded twice.
+    std::vector<u32> strips{out_.height};
+    if (!options_.size && !image_.mosaic) {
+      strips = strips_of_tiles(headers_.main, rendering_, draft_.reduce, r);
+      if (request_.flip_y) std::ranges::reverse(strips);
+    }
+    draft_.has_many_blocks = strips.size() > 1;
     u64 samples =
         u64(max(height, size[0])) * max(width, size[1]) * out_.channels;
-    u64 count = samples ? (samples - 1) / options_.piece_samples + 1 : 1;
-    u32 step = ceil_div(out_.height, count), top = 0;
-    do {
-      u32 rows = min(step, out_.height - top);
+    u32 top = 0;
+    for (u32 rows :
+         within_size(std::move(strips), samples, options_.piece_samples)) {
       u32 first = request_.flip_y ? out_.height - top - rows : top;
       draft_.piece.top = top, draft_.piece.rows = rows;
       View view = output_view(top, rows);
@@ -255,7 +261,7 @@ class ImagePlanner {
       }
       draft_.pieces.push_back(std::exchange(draft_.piece, {}));
       top += rows;
-    } while (top < out_.height);
+    }
   }
 
   View output_view(i64 top, i64 rows) {
@@ -433,6 +439,24 @@ void ImageTask::attempt(Image& image, Attempt& attempt) {
   out_.parsed = parsed_;
 }
 
+const Piece& ImageTask::list_late(size_t index) {
+  LateBlocks& late = out_.late[index];
+  late.list(out_.pieces[late.piece], limits_, options_.keep_parses);
+  return out_.pieces[late.piece];
+}
+
+void ImageTask::finish_late() {
+  std::optional<Error> error;
+  for (LateBlocks& late : out_.late) {
+    parsed_ |= late.parsed;
+    if (!error)
+      error = options_.strict && late.damage ? late.damage : late.error;
+    if (!out_.warning) out_.warning = late.damage;
+  }
+  if (error) out_ = {}, out_.error = std::move(error);
+  out_.parsed = parsed_;
+}
+
 void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
   Outlook outlook{request_.reduce.value_or(0), request_.region.has_value()};
   const Headers* headers =
@@ -444,6 +468,7 @@ void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
   ImagePlanner(image, *headers, draft, out_).plan();
   out_.pieces = std::move(draft.pieces);
   out_.warning = std::move(draft.warning);
+  out_.late = std::move(draft.late);
   unread_ = std::move(draft.unread);
 }
 

@@ -10,6 +10,7 @@ struct ImagePlan {
   u32 height = 0, width = 0, channels = 0;
   IntegerType type;
   std::vector<Piece> pieces;
+  std::vector<LateBlocks> late;
   std::optional<Error> error, warning;
   bool parsed = false;
 };
@@ -20,8 +21,12 @@ class ImageTask {
   ImageTask(const Request& request, const Options& options, ImagePlan& out)
       : request_(request), options_(options), out_(out) {}
 
-  // The plan is done once an attempt lacks nothing.
+  // The plan is done, but for its `late` blocks, once an attempt lacks nothing.
   void attempt(Image& image, Attempt& attempt);
+
+  // Any thread may list one entry of `late`. When all are listed, finish.
+  const Piece& list_late(size_t index);
+  void finish_late();
 
  private:
   void draft(Image& image, Attempt& attempt, bool headers_only);

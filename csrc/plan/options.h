@@ -39,6 +39,7 @@ struct Options {
   bool components = false;
 
   bool strict = true;
+  bool keep_parses = true; // false if no one will plan these Images again
   u64 max_samples = u64(1) << 30;
   u64 piece_samples = ~u64(0);
 

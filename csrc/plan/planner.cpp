@@ -18,7 +18,7 @@ std::pair<double, double> range_of(u32 type) {
 bool holds(Type type, double value) {
   if (!is_float(type)) {
     auto [low, high] = range_of(type);
-    return value >= low && value <= high && value == std::floor(value);
+    return value >= low && value < high + 1 && value == std::floor(value);
   }
   double size = std::abs(value);
   return !std::isfinite(size) ||
@@ -191,15 +191,51 @@ std::vector<Piece> filled(const Group& group, const Options& options) {
   return pieces;
 }
 
-Workload workload_of(std::span<const Piece> pieces) {
-  Workload sum;
-  for (const Piece& piece : pieces) {
-    sum.samples += u64(std::ranges::max(piece.elements));
-    for (const Block& block : piece.blocks) {
-      (block.style & HT ? sum.ht_bytes : sum.classic_bytes) += block.bytes;
-    }
+// Any thread may call it, while the piece is in its cache.
+void add_work(const Piece& piece, Workload& total) {
+  u64 classic = 0, ht = 0;
+  for (const Block& block : piece.blocks) {
+    (block.style & HT ? ht : classic) += block.bytes;
   }
-  return sum;
+  if (classic)
+    __atomic_add_fetch(&total.classic_bytes, classic, __ATOMIC_RELAXED);
+  if (ht) __atomic_add_fetch(&total.ht_bytes, ht, __ATOMIC_RELAXED);
+}
+
+// Plans each image by itself.
+std::vector<ImagePlan> plan_images(
+    size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
+    const Options& options, ThreadPool& pool, Fetcher& fetcher,
+    Workload& work) {
+  std::vector<ImagePlan> planned(count);
+  struct Waiting {
+    std::shared_ptr<Image> image;
+    ImageTask task;
+  };
+  std::vector<std::unique_ptr<Waiting>> waiting(count);
+  fetcher.run(count, [&](size_t i, Attempt& attempt) {
+    if (!waiting[i]) {
+      waiting[i].reset(
+          new Waiting{image(i), {options.request(i), options, planned[i]}});
+    }
+    waiting[i]->task.attempt(*waiting[i]->image, attempt);
+    if (attempt.is_lacking() || !planned[i].late.empty()) return;
+    waiting[i].reset();
+    for (const Piece& piece : planned[i].pieces) add_work(piece, work);
+  });
+
+  std::vector<std::pair<size_t, size_t>> late;
+  for (size_t i = 0; i < count; ++i) {
+    for (size_t k = 0; k < planned[i].late.size(); ++k) late.emplace_back(i, k);
+  }
+  pool.run(late.size(), [&](size_t n) {
+    auto [i, k] = late[n];
+    add_work(waiting[i]->task.list_late(k), work);
+  });
+  for (auto& unfinished : waiting) {
+    if (unfinished) unfinished->task.finish_late();
+  }
+  return planned;
 }
 
 } // namespace
@@ -219,32 +255,11 @@ bool PlannedBatch::unchanged_without(std::span<const u32> failed) const {
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
     const Options& options, ThreadPool& pool, RemoteReads remote) {
-  std::vector<ImagePlan> planned(count);
-  std::vector<Workload> workloads(count);
-  struct Waiting {
-    std::shared_ptr<Image> image;
-    ImageTask task;
-  };
-  std::vector<std::unique_ptr<Waiting>> waiting(count);
-  Fetcher fetcher(pool, std::move(remote));
-  fetcher.run(count, [&](size_t i, Attempt& attempt) {
-    if (!waiting[i]) {
-      waiting[i].reset(
-          new Waiting{image(i), {options.request(i), options, planned[i]}});
-    }
-    waiting[i]->task.attempt(*waiting[i]->image, attempt);
-    if (attempt.is_lacking()) return;
-    waiting[i].reset();
-    workloads[i] = workload_of(planned[i].pieces);
-  });
-
-  refuse_mixed_signs(planned, options);
   PlannedBatch plan;
-  for (auto [samples, classic_bytes, ht_bytes] : workloads) {
-    plan.workload.samples += samples;
-    plan.workload.classic_bytes += classic_bytes;
-    plan.workload.ht_bytes += ht_bytes;
-  }
+  Fetcher fetcher(pool, std::move(remote));
+  std::vector<ImagePlan> planned =
+      plan_images(count, image, options, pool, fetcher, plan.workload);
+  refuse_mixed_signs(planned, options);
   plan.planar = options.planar, plan.nearest = options.nearest;
   choose_type(plan, planned, options);
   plan.groups = make_groups(planned, options);
@@ -260,6 +275,7 @@ PlannedBatch make_plan(
           saturate(piece, plan);
         }
         plan.needs_cores |= piece.deep;
+        plan.workload.samples += u64(std::ranges::max(piece.elements));
         plan.pieces.push_back(std::move(piece));
       }
     }

@@ -172,7 +172,8 @@ struct alignas(16) FillJob {
   u32 bits;
 };
 
-// A Resize of the plan. With no x.inputs, it fills its output.
+// A Resize of the plan. With no x.inputs, it fills its output, which starts
+// `in` elements into an array.
 struct alignas(16) ResizeJob {
   u32 first, channels;
   u32 in, out; // the first element of each

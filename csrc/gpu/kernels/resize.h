@@ -26,7 +26,7 @@ FN void resize(Call call) {
   DEVICE const FillValue* fills =
       (DEVICE const FillValue*)(call.tables + job.fills);
   if (!pitch) {
-    u32 bits = fills[i / job.channel_stride % job.channels].bits;
+    u32 bits = fills[(job.in + i) / job.channel_stride % job.channels].bits;
     return store_element(call.out, job.out + i, size, bits);
   }
 

@@ -1,0 +1,21 @@
+// Where an image is cut into Pieces.
+#pragma once
+
+#include "plan/options.h"
+#include "plan/rendering.h"
+
+namespace j2k {
+
+// The heights of strips, from the top down, into which to cut a region of the
+// reduced image so that threads can share the listing of its code-blocks. The
+// cuts lie between tiles. Where the blocks are few, there is only one strip.
+std::vector<u32> strips_of_tiles(
+    const MainHeader& main, const Rendering& rendering, u32 reduce,
+    const Region& region);
+
+// Cuts each strip evenly into the fewest of at most `most` samples, where
+// `samples` are those of all strips. Few, since each of these cuts goes through
+// blocks that are then decoded twice.
+std::vector<u32> within_size(std::vector<u32> strips, u64 samples, u64 most);
+
+} // namespace j2k
