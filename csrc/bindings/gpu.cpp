@@ -1,3 +1,5 @@
+#include <nanobind/ndarray.h>
+
 #include "bindings/bindings.h"
 #include "gpu/part.h"
 
@@ -57,6 +59,21 @@ void await_signal(PyPart& self, nb::handle buffer) {
   spin_until([&] { return *done != 0; }, std::chrono::milliseconds(20));
 }
 
+// A DLPack capsule for a dense array on a CUDA device. It keeps `owner` alive.
+nb::ndarray<> cuda_capsule(
+    uintptr_t address, const std::vector<size_t>& shape, u8 code, u8 bits,
+    int device, nb::handle owner) {
+  return {
+      reinterpret_cast<void*>(address),
+      shape.size(),
+      shape.data(),
+      owner,
+      nullptr,
+      {code, bits, 1},
+      nb::device::cuda::value,
+      device};
+}
+
 } // namespace
 
 void bind_gpu(nb::module_& m) {
@@ -96,6 +113,7 @@ void bind_gpu(nb::module_& m) {
             static_cast<const u8*>(bytes.data(p.part->status_bytes())));
       });
   m.def("split", split);
+  m.def("cuda_capsule", cuda_capsule, nb::rv_policy::reference);
 }
 
 } // namespace j2k

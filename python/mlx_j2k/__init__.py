@@ -5,6 +5,7 @@ from . import archive, dicom, tiff
 from ._decoder import Decoder
 from ._default import decode, decode_components, prepare, submit
 from ._devices import DeviceInfo, device_info
+from ._dlpack import to_dlpack
 from ._errors import (
     BackendUnavailableError,
     CorruptError,
@@ -51,4 +52,5 @@ __all__ = [
     "prepare",
     "submit",
     "tiff",
+    "to_dlpack",
 ]

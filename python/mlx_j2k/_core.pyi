@@ -200,6 +200,9 @@ def split(
     narrow: bool,
     /,
 ) -> list[Part]: ...
+def cuda_capsule(
+    address: int, shape: Sequence[int], code: int, bits: int, device: int, owner: Any, /
+) -> Any: ...
 def simd_levels() -> list[str]: ...
 def decode_cpu(
     plan: Plan,

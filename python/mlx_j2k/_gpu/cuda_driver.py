@@ -36,6 +36,7 @@ def limits(device: int) -> Limits:
     return Limits(*(_attribute(device, attribute) for attribute in (1, 8, 10, 16)))
 
 
+@cache
 def architecture(device: int) -> str:
     return f"sm_{_attribute(device, 75)}{_attribute(device, 76)}"
 
@@ -73,6 +74,21 @@ def pinned(device: int, size: int) -> memoryview:
     free = weakref.finalize(memory, _call_on, device, "cuMemFreeHost", address)
     free.atexit = False
     return memoryview(memory).cast("B")
+
+
+class Event:
+    """Marks the work that has been queued on a stream so far."""
+
+    def __init__(self, device: int, stream: int) -> None:
+        without_timing = 2
+        self._handle = ctypes.c_void_p()
+        _call_on(device, "cuEventCreate", ctypes.byref(self._handle), without_timing)
+        weakref.finalize(self, _driver().cuEventDestroy_v2, self._handle).atexit = False
+        _call_on(device, "cuEventRecord", self._handle, ctypes.c_void_p(stream))
+
+    def is_done(self) -> bool:
+        not_ready = 600
+        return bool(_driver().cuEventQuery(self._handle) != not_ready)
 
 
 def address_of(memory: memoryview) -> int:

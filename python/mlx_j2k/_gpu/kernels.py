@@ -78,6 +78,7 @@ SPECS = {
 }
 PULL = Spec("pull", group=256)
 SIGNAL = Spec("signal", group=32)
+LEND = Spec("lend", group=256)
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,10 @@ def cuda_source(variant: Variant) -> str:
     spec, template = variant.spec, variant.arguments
     if spec is PULL:
         body = f"j2k::pull<{spec.group}>(host, out, header);"
+    elif spec is LEND:
+        body = (
+            "j2k::lend((const j2k::u8*)tables, (j2k::u8*)out, header, (j2k::u64*)host);"
+        )
     else:
         shared = f"__shared__ j2k::{spec.shared} chip;\n  " if spec.shared else ""
         body = (
@@ -259,7 +264,7 @@ def cuda(
         # MLX keeps 8 bytes or fewer in managed memory, which is slow.
         output_shapes=[(max(launch.words, 8),)],
         output_dtypes=[mx.uint32],
-        scalars=[launch.header, (low ^ 2**31) - 2**31, high],
+        scalars=[(n ^ 2**31) - 2**31 for n in (launch.header, low, high)],
         grid=(launch.threads + -launch.threads % group, 1, 1),
         threadgroup=(group, 1, 1),
         init_value=options.init_value,
