@@ -1,6 +1,5 @@
 """The launch code, on a real GPU or else with Metal's source run on the host."""
 
-import contextlib
 import re
 from unittest import mock
 
@@ -8,23 +7,19 @@ import mlx.core as mx
 import mlx_j2k as j2k
 import numpy as np
 import pytest
-from metal.host import host_gpu
-from metal.toolchain import find_clang
 from mlx_j2k._gpu.flights import MOST_FLIGHTS
 from mlx_j2k._gpu.launches import BUDGETS, Budget
-from support import backends, encoders, features
+from support import encoders, features
+from support.gpu import GPU, working_gpu
 
 SUBSAMPLED = features.spec(components=features.YCC_420, levels=5, style=64)
-GPU = next((name for name in backends.names() if name in backends.GPUS), None)
 
 
 @pytest.fixture(params=[GPU or "metal_on_the_host"])
 def gpu():
     """The name of a GPU back end that works for the length of the test."""
-    if not GPU and not find_clang():
-        pytest.skip("There is no GPU, and no clang to run Metal's source here.")
-    with contextlib.nullcontext() if GPU else host_gpu("plain"):
-        yield GPU or "metal"
+    with working_gpu() as name:
+        yield name
 
 
 def image(seed, height, width, channels=3):
@@ -168,3 +163,27 @@ def test_an_error_that_only_a_kernel_sees_has_its_index(gpu, reference):
     assert result.array.shape == (4, 20, 20, 3) and mx.all(result.array[2] == 9)
     lenient = j2k.Decoder(gpu, strict=False).submit([good, bad]).wait()
     assert list(lenient.warnings) == [1] and not lenient.errors
+
+
+@pytest.mark.parametrize("seed", range(40 if GPU else 6))
+def test_the_gpu_gives_the_same_bits_as_the_cores(gpu, seed):
+    """Lossy data, resizing and scaling are where rounding could differ."""
+    rng = np.random.default_rng(seed)
+    coders = encoders.classic, encoders.ht
+    batch = [
+        bytes(coder(image(seed, *rng.integers(30, 90, 2)), lossless=False))
+        for coder in coders
+    ]
+    batch.append(features.Written("420", SUBSAMPLED).data)
+    dtypes = mx.float32, mx.bfloat16, mx.float16, mx.uint8, mx.int16
+    options = dict(
+        region=(*rng.integers(-4, 9, 2), *rng.integers(20, 80, 2)),
+        size=rng.integers(3, 100, 2) if seed % 3 else None,
+        scale=rng.normal(0, 1, 3),
+        offset=rng.normal(0, 50, 3) if seed % 2 else -0.0,
+        clip=(-0.0, 200) if seed % 4 < 2 else None,
+        dtype=dtypes[seed % len(dtypes)],
+        fill=3,
+    )
+    got, expected = (j2k.Decoder(b).decode(batch, **options) for b in (gpu, "cpu"))
+    assert memoryview(got).tobytes() == memoryview(expected).tobytes()

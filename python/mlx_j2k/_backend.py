@@ -54,8 +54,8 @@ class Backend(Protocol):
         """Does the host work that needs no MLX stream, in any thread."""
 
 
-def too_large(job: Job) -> LimitError:
+def too_large(size: int) -> LimitError:
     return LimitError(
-        f"[decode] The batch would take {job.nbytes / 2**30:.1f} GiB, which is more "
+        f"[decode] The batch would take {size / 2**30:.1f} GiB, which is more "
         "than the device has. Decode fewer images, or use region or reduce."
     )

@@ -36,7 +36,7 @@ class Cpu:
 
     def stage(self, job: Job) -> Start:
         if job.nbytes > _devices.host_memory():
-            raise too_large(job)
+            raise too_large(job.nbytes)
         return partial(self._start, job)
 
     def _start(self, job: Job) -> Finish:
@@ -44,7 +44,7 @@ class Cpu:
         try:
             arrays = [empty(shape, dtype) for shape in job.shapes]
         except MemoryError:
-            raise too_large(job) from None
+            raise too_large(job.nbytes) from None
         self.resources.lap("allocate", began)
         wait = self.start_into(job, arrays)
         return lambda: Decoded("cpu", arrays, *wait())

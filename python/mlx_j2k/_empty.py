@@ -59,6 +59,11 @@ def _can_load(dtype: mx.Dtype) -> bool:
         return False
 
 
+def require_room(size: int) -> None:
+    """MLX crashes where an allocation fails, but NumPy raises MemoryError."""
+    np.empty(size, np.uint8)  # no page of it is touched
+
+
 def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
     """A new, evaluated array in host memory, with any contents.
 
@@ -68,8 +73,7 @@ def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
     size = math.prod(shape) * dtype.size
     if size < _COPIED and dtype in _NUMPY:
         return mx.array(np.empty(shape, _NUMPY[dtype]))
-    # MLX crashes where an allocation fails, but NumPy says so. No page is touched.
-    np.empty(size, np.uint8)
+    require_room(size)
     array = _loaded(shape, dtype) if size >= _LEAST and _can_load(dtype) else None
     if array is None:
         array = mx.zeros(shape, dtype, stream=mx.cpu)

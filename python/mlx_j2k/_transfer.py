@@ -6,6 +6,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from ._backend import too_large
+from ._empty import require_room
 from ._resources import Resources
 
 _BITS = {1: (mx.uint8, np.uint8), 2: (mx.uint16, np.uint16), 4: (mx.uint32, np.uint32)}
@@ -38,6 +40,10 @@ def with_fill(
 def widened(array: mx.array, dtype: mx.Dtype) -> mx.array:
     """The array in a 64-bit type, rounded and saturated if that is an integer."""
     cpu = mx.Device(mx.cpu)  # Metal has no float64
+    try:
+        require_room(3 * array.nbytes)  # for the result, and a rounded copy
+    except MemoryError:
+        raise too_large(2 * array.nbytes) from None
     if array.dtype == mx.float32 and dtype != mx.float64:
         limits = mx.iinfo(dtype)
         # The largest float that the type holds.

@@ -22,7 +22,7 @@ _ASAN = (
     "-fsanitize-address-outline-instrumentation",
     "-ftrivial-auto-var-init=pattern",
 )
-FLAGS = {"plain": ("-O2",), "asan": _ASAN, "tsan": ("-O1", "-fsanitize=thread")}
+FLAGS = {"plain": ("-O0",), "asan": _ASAN, "tsan": ("-O1", "-fsanitize=thread")}
 _OPTIONS = {
     "ASAN_OPTIONS": "redzone=2048:quarantine_size_mb=16",
     "TSAN_OPTIONS": "halt_on_error=1",

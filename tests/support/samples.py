@@ -70,7 +70,7 @@ class Sample:
 class Written:
     """A Sample from our own writer, which also knows every partial decode."""
 
-    def __init__(self, name, spec, boxes=None):
+    def __init__(self, name, spec, boxes=None, picture=picture):
         rng = np.random.default_rng(crc32(name.encode()))
         self.name, self.spec, self.boxes = name, spec, boxes or Boxes()
         self.original = [

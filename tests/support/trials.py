@@ -7,7 +7,7 @@ import base64
 import json
 
 from .features import RGB, YCC_420, spec
-from .samples import Written
+from .samples import Written, picture
 from .writer.spec import CAUSAL, HT, Component
 
 
@@ -24,6 +24,7 @@ def specs():
             yield f"{name} no levels", base | wide
         small = dict(style=style, size=(8, 6), levels=1)
         yield f"{coder} lossy YCbCr", small | dict(components=YCC_420)
+        yield f"{coder} empty block", small | dict(levels=0, block=(4, 8))
         partial = dict(truncate=True, layers=4, block=(4, 4), size=(16, 8))
         yield f"{coder} truncated", small | partial
         yield f"{coder} region of interest", small | dict(roi=7, style=style | CAUSAL)
@@ -33,8 +34,20 @@ def specs():
     yield "lossy column", dict(size=(1, 9), reversible=False)
 
 
+def partly_grey(rng, shape, low, high):
+    """With no levels, its first code-block is empty."""
+    samples = picture(rng, shape, low, high)
+    samples[:, :4] = (low + high + 1) // 2
+    return samples
+
+
 def files():
-    return {name: Written(name, spec(**settings)).data for name, settings in specs()}
+    return {
+        name: Written(
+            name, spec(**settings), None, partly_grey if "empty" in name else picture
+        ).data
+        for name, settings in specs()
+    }
 
 
 if __name__ == "__main__":

@@ -16,12 +16,14 @@ import numpy as np
 
 from .. import _core
 from .._decoder import Decoder
-from .._devices import device_info
+from .._devices import device_info, gpu_device, index_of
 from .._extras import needs
+from .._gpu import self_check
 
 PACKAGES = ["mlx-j2k", "mlx", "mlx-metal", "mlx-cpu", "mlx-cuda-12", "mlx-cuda-13"]
 PACKAGES += ["numpy", "pydicom", "tifffile", "imagecodecs"]
-BATCH, SIDE, ROUNDS = 32, 256, 3
+BATCH, SIDE, ROUNDS = 256, 256, 3
+DISTINCT = 8  # images, which a larger batch repeats
 
 
 def doctor(args: argparse.Namespace) -> int:
@@ -42,7 +44,12 @@ def doctor(args: argparse.Namespace) -> int:
     for key, value in facts.items():
         print(f"{key:<22}{value}")
 
-    print(f"\n{BATCH} RGB images of {SIDE}x{SIDE}: first batch, best of {ROUNDS} more")
+    sizes = [size for size in (1, 8, 64) if size < BATCH] + [BATCH]
+    print(
+        f"\nRGB images of {SIDE}x{SIDE}. Milliseconds for the first call, and then "
+        f"for each size of batch at the best of {ROUNDS} calls."
+    )
+    print(" " * 29 + "".join(f"{title:>9}" for title in ["first", *sizes]))
     well = True
     for backend in ("cpu", "metal", "cuda"):
         if backend != "cpu" and not getattr(mx, backend).is_available():
@@ -50,10 +57,12 @@ def doctor(args: argparse.Namespace) -> int:
             continue
         for name, case in cases.items():
             try:
-                outcome = f"ok  {run(backend, *case)}"
+                outcome = f"ok  {run(backend, sizes, *case)}"
             except Exception as error:  # whatever it is, the report needs it
                 outcome, well = f"FAILED  {type(error).__name__}: {error}", False
             print(f"{backend:<7}{name:<18}{outcome}", flush=True)
+        if backend != "cpu":
+            print(f"{backend:<7}{verdict(backend)}")
     return not well
 
 
@@ -63,7 +72,7 @@ def make_cases() -> dict[str, tuple[list[bytes], Any, int]]:
         import imagecodecs
 
     rng = np.random.default_rng(0)
-    walks = rng.normal(0, 2, (BATCH // 4, SIDE, SIDE, 3)).cumsum(1)
+    walks = rng.normal(0, 2, (DISTINCT, SIDE, SIDE, 3)).cumsum(1)
     images = np.clip(128 + walks + walks.swapaxes(1, 2), 0, 255).astype(np.uint8)
     encoders: dict[str, Any] = {
         "classic lossless": lambda a: imagecodecs.jpeg2k_encode(a, reversible=True),
@@ -80,21 +89,36 @@ def make_cases() -> dict[str, tuple[list[bytes], Any, int]]:
         pixels = (
             [imagecodecs.jpeg2k_decode(f) for f in files] if lossy else list(images)
         )
-        cases[name] = (files * 4, np.stack(pixels * 4), int(lossy))
+        cases[name] = (files, np.stack(pixels), int(lossy))
     return cases
 
 
-def run(backend: Any, files: list[bytes], expected: Any, allowed: int) -> str:
-    times = []
+def run(
+    backend: str, sizes: list[int], files: list[bytes], expected: Any, allowed: int
+) -> str:
+    start = time.perf_counter()
     with Decoder(backend=backend) as decoder:
-        for _ in range(1 + ROUNDS):
-            start = time.perf_counter()
-            pixels = decoder.decode(files)
-            mx.eval(pixels)
-            times.append(time.perf_counter() - start)
-            error = np.abs(np.asarray(pixels).astype(np.int16) - expected).max()
+        decoder.decode(files[:1])
+        times = [time.perf_counter() - start]
+        for size in sizes:
+            order = np.arange(size) % len(files)
+            batch, rounds = [files[i] for i in order], []
+            for _ in range(1 + ROUNDS):
+                start = time.perf_counter()
+                pixels = decoder.decode(batch)
+                rounds.append(time.perf_counter() - start)
+            times.append(min(rounds))
+            error = np.abs(np.asarray(pixels).astype(np.int16) - expected[order]).max()
             if error > allowed:
                 raise ValueError(f"Pixels differ by up to {error}.")
-    best = min(times[1:])
-    rate = BATCH * SIDE * SIDE / best / 1e6
-    return f"{times[0] * 1e3:8.1f} ms {best * 1e3:8.1f} ms {rate:8.0f} megapixels/s"
+    rate = sizes[-1] * SIDE * SIDE / times[-1] / 1e6
+    return "".join(f"{1e3 * t:9.1f}" for t in times) + f"{rate:9.0f} megapixels/s"
+
+
+def verdict(backend: str) -> str:
+    """What the checks of the kernels that have just run mean for "auto"."""
+    checks = self_check.checks_of(backend, index_of(gpu_device()))
+    if checks.agrees:
+        return 'gives the same bits as the CPU, so "auto" takes whichever is faster'
+    cause = "failed its check" if checks.fault else "rounds differently from the CPU"
+    return f'{cause}, so "auto" stays on the CPU'

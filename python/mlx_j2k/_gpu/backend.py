@@ -47,5 +47,5 @@ class Gpu:
     def _split(self, job: Job) -> tuple[Launcher, list[_core.Part]]:
         launcher = self.launcher(job.kernel)
         if job.nbytes > launcher.limits.memory:
-            raise too_large(job)
+            raise too_large(job.nbytes)
         return launcher, launcher.split(job)

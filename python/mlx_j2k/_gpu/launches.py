@@ -46,6 +46,10 @@ class Limits(NamedTuple):
     flights: Flights
 
 
+def default_template(group: int) -> Template:
+    return ("GROUP", group), ("COLUMNS", 8), ("PACKED", True), ("NARROW", mx.int16)
+
+
 @cache
 def _limits(backend: str, index: int) -> Limits:
     device = mx.Device(_devices.gpu_device().type, index)
@@ -54,12 +58,7 @@ def _limits(backend: str, index: int) -> Limits:
         raise RuntimeError("[decode] The kernels need SIMD groups of 32 threads.")
     # A SIMD group of the coefficients kernel takes a little over 6 KB.
     most = min(info.max_threadgroup_size, info.shared_memory_size // 8192 * 32)
-    defaults: Template = (
-        ("GROUP", 128 if most >= 128 else 64),
-        ("COLUMNS", 8),
-        ("PACKED", True),
-        ("NARROW", mx.int16),
-    )
+    defaults = default_template(128 if most >= 128 else 64)
     # Apple GPUs have too few schedulers for thin groups to pay.
     schedulers, architecture = 0, ""
     if backend == "cuda":
