@@ -19,6 +19,25 @@ void in_rounds(nb::handle fetch, const std::function<void(Attempt&)>& task) {
   });
 }
 
+// The fields of Values, as `Values` in _image.py has them.
+using Table = nb::ndarray<const i32, nb::ndim<1>, nb::c_contig>;
+using PyValues = std::tuple<double, double, double, double, Table, i32>;
+
+void make_hints(
+    Hints* self, Color color, std::optional<bool> is_signed, u32 bytes,
+    const std::optional<PyValues>& values) {
+  new (self) Hints{color, is_signed, bytes};
+  if (!values) return;
+  const auto& [scale, offset, low, high, table, first] = *values;
+  self->values = std::make_shared<Values>(Values{
+      scale,
+      offset,
+      low,
+      high,
+      {table.data(), table.data() + table.size()},
+      first});
+}
+
 void make_image(
     PyImage* self, const PySource& from, const Hints& hints,
     std::optional<nb::bytes> index) {
@@ -166,10 +185,8 @@ auto shapes_of(PyBatch& self, ThreadPool& pool, nb::handle fetch) {
 void bind_images(nb::module_& m) {
   nb::class_<Hints>(m, "Hints")
       .def(
-          "__init__",
-          [](Hints* self, Color color, std::optional<bool> is_signed,
-             u32 bytes) { new (self) Hints{color, is_signed, bytes}; },
-          "color"_a, "signed"_a.none(), "bytes"_a);
+          "__init__", make_hints, "color"_a, "signed"_a.none(), "bytes"_a,
+          "values"_a.none());
 
   nb::class_<PyImage>(m, "Image")
       .def("__init__", make_image, "source"_a, "hints"_a, "index"_a.none())

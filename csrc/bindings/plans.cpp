@@ -112,6 +112,7 @@ void bind_plans(nb::module_& m) {
       .def_prop_ro("type", [](PyPlan& p) { return p.plan.type; })
       .def_prop_ro(
           "written_type", [](PyPlan& p) { return Type(p.plan.format.type); })
+      .def_prop_ro("is_mapped", [](PyPlan& p) { return p.plan.is_mapped; })
       .def_ro("discarded", &PyPlan::discarded)
       .def_prop_ro("needs_cores", [](PyPlan& p) { return p.plan.needs_cores; })
       .def_prop_ro("planar", [](PyPlan& p) { return p.plan.planar; })

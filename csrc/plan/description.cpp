@@ -77,6 +77,7 @@ std::optional<Description> describe(const Image& image, Attempt& attempt) {
     type.add(channel.result, image.hints.bytes);
     d.precision = max<u32>(d.precision, channel.result.depth);
   }
+  if (image.hints.values) type.add_mapped();
   d.type = type.type();
   d.mct = main.parameters.layout->mct;
   d.icc = icc_of(access);

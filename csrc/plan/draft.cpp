@@ -7,6 +7,7 @@ namespace {
 
 // Whether each output channel is a component of its own, on the pixel grid.
 bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r) {
+  if (r.lookup) return false;
   std::vector<bool> used(main.components.size());
   for (u32 index : draft.channels) {
     const Channel& channel = r.channels[index];

@@ -1,5 +1,6 @@
 #include "plan/image_plan.h"
 
+#include <cfloat>
 #include <numeric>
 #include <utility>
 
@@ -9,6 +10,23 @@
 
 namespace j2k {
 namespace {
+
+// The one Affine that has the effect of `values`, and then of `next`. It has no
+// infinity, which 0 would turn to NaN, and no -0.
+Affine composed(const Values& values, const Affine& next) {
+  auto finite = [](double x) {
+    return float(std::clamp<double>(x, -FLT_MAX, FLT_MAX)) + 0.f;
+  };
+  auto bound = [&](double x) {
+    return clamp(
+        finite(finite(x) * double(next.scale) + next.offset), next.low,
+        next.high);
+  };
+  float a = bound(values.low), b = bound(values.high);
+  return {
+      finite(values.scale * next.scale),
+      finite(values.offset * next.scale + next.offset), min(a, b), max(a, b)};
+}
 
 class ImagePlanner {
  public:
@@ -103,7 +121,12 @@ class ImagePlanner {
     }
     draft_.affines = affines_;
     if (options_.blends()) draft_.affines.assign(channels.size(), kIdentity);
-    if (options_.type && !options_.scaled && !options_.clipped &&
+    if (const auto& values =
+            image_.hints.values) { // they come before any blend
+      for (Affine& affine : draft_.affines) affine = composed(*values, affine);
+      out_.type.add_mapped();
+    } else if (
+        options_.type && !options_.scaled && !options_.clipped &&
         !out_.type.fits(*options_.type)) {
       fail(
           Fault::Unsupported,

@@ -37,7 +37,7 @@ std::optional<Type> written_type(
   const std::vector<double>& fill = options.fill;
   if (!holds_all(type == F64 ? F32 : type, fill)) return {};
   if (type < U64) return type;
-  bool computed = options.scaled || options.clipped;
+  bool computed = options.scaled || options.clipped || stored.is_mapped();
   bool negative = stored.is_signed() || std::ranges::min(fill) < 0;
   Type integer = negative ? I32 : U32;
   if (!computed && !(type == F64 && options.blends()) && stored.fits(integer) &&
@@ -71,7 +71,10 @@ void refuse_mixed_signs(std::span<ImagePlan> images, const Options& options) {
   bool widened = options.type == I64 && !options.clipped;
   if (options.scaled || (options.type && !widened)) return;
   bool negative = widened && std::ranges::min(options.fill) < 0;
-  for (const ImagePlan& image : images) negative |= image.type.is_signed();
+  for (const ImagePlan& image : images) {
+    if (image.type.is_mapped()) return; // so floats are written
+    negative |= image.type.is_signed();
+  }
   for (ImagePlan& image : images) {
     if (!negative || image.type.fits(I32)) continue;
     image.type = {}, image.pieces.clear(), image.warning.reset();
@@ -100,8 +103,10 @@ void choose_type(
   std::optional<Type> type = written_type(plan.type, stored, options);
   if (!type) refuse_fill(plan.type, options.fill);
   bool real = is_float(*type);
+  plan.is_mapped = stored.is_mapped();
   plan.format = {
-      *type, real || options.scaled || options.clipped || options.blends()};
+      *type, real || options.scaled || options.clipped || options.blends() ||
+                 plan.is_mapped};
   for (double fill : options.fill) {
     plan.fill.push_back(
         {float(fill), real ? encode(float(fill), *type) : u32(i64(fill))});

@@ -13,7 +13,8 @@ struct Workload {
 
 // A Plan, and what the session needs to know about it besides.
 struct PlannedBatch : Plan {
-  Type type; // of the result; the back ends write format.type
+  Type type;              // of the result; the back ends write format.type
+  bool is_mapped = false; // whether any image has Values
   std::vector<std::optional<Error>> errors, warnings; // by image
   // By image; empty if the options alone decide the type.
   std::vector<IntegerType> stored_types;

@@ -92,6 +92,15 @@ Rendering::Rendering(
     ycbcr = boxes.sycc || (!mct && looks_like_ycbcr(headers));
   }
   ycbcr &= channels.size() >= 3;
+  if (hints.values && !hints.values->table.empty()) {
+    lookup = hints.values.get();
+    if (channels.size() > 1 || channels[0].column ||
+        channels[0].coded.depth > 30) {
+      fail(
+          Fault::Unsupported,
+          "a table of values needs one plain channel of up to 30 bits");
+    }
+  }
   for (const Component& c : components) {
     dx = min<u32>(dx, c.dx), dy = min<u32>(dy, c.dy);
   }

@@ -27,6 +27,7 @@ struct Rendering {
   const char* irreducible() const;
 
   std::vector<Channel> channels;
+  const Values* lookup = nullptr; // the hints' Values, if they have a table
   bool ycbcr = false;     // the first three channels are to be converted
   u32 dx = 255, dy = 255; // the pixel grid is the finest component's
   Rect pixels;            // absolute, at full resolution

@@ -7,6 +7,9 @@
 namespace j2k {
 namespace {
 
+// It leaves the entries of a table of Values as they are.
+constexpr Range kTableEntries{1 << 30, 0, 1 << 30};
+
 // Stores the components in the Components buffer, and renders from there.
 class RenderBuilder {
  public:
@@ -52,9 +55,11 @@ class RenderBuilder {
       renders.push_back({count, ycbcr, window_, {}, target});
     };
     auto keep = [&](u32 place, u32 i) {
+      Range range = rendering_.lookup ? kTableEntries
+                                      : rendering_.channels[wanted[i]].range();
       renders.back().target.channels[place] = {
-          true, view_.offset + i * view_.channel_stride,
-          rendering_.channels[wanted[i]].range(), draft_.affines[i]};
+          true, view_.offset + i * view_.channel_stride, range,
+          draft_.affines[i]};
     };
     for (u32 i = 0; i < wanted.size();) {
       if (converted(i)) {
@@ -119,15 +124,26 @@ class RenderBuilder {
         component.precision.is_signed ? 0 : mid};
     if (channel.column) {
       const Palette& palette = headers_.boxes.palette;
-      auto& to = draft_.piece.palettes;
-      if (!palette_) {
-        palette_ = u32(to.size());
-        to.insert(to.end(), palette.values.begin(), palette.values.end());
-      }
-      in.palette = *palette_ + *channel.column * palette.entries;
+      in.palette = place_of(palette.values) + *channel.column * palette.entries;
       in.entries = palette.entries;
+    } else if (const Values* values = rendering_.lookup) {
+      sink.range = channel.range(); // so the buffer holds the table's indices
+      sink.range.bias += values->first;
+      in.palette = place_of(values->table);
+      in.entries = u32(values->table.size());
+      in.index_bias = 0;
     }
     return in;
+  }
+
+  // Adds the codestream's one palette or table to the piece, once.
+  u32 place_of(std::span<const i32> entries) {
+    auto& to = draft_.piece.palettes;
+    if (!palette_) {
+      palette_ = u32(to.size());
+      to.insert(to.end(), entries.begin(), entries.end());
+    }
+    return *palette_;
   }
 
   Draft& draft_;

@@ -16,7 +16,8 @@ inline u32 bit_count(u32 type) {
   return type >= U64 ? 64 : 8 * size_of(type);
 }
 
-// The narrowest integer type for all that is added.
+// The narrowest integer type for all that is added, or float32 once any of it
+// is mapped through a container's Values.
 class IntegerType {
  public:
   void add(Precision precision, u32 least_bytes = 1) {
@@ -25,13 +26,17 @@ class IntegerType {
     bytes_ = max(bytes_, least_bytes);
     signed_ |= precision.is_signed;
   }
+  void add_mapped() { mapped_ = true; }
   void add(const IntegerType& other) {
+    mapped_ |= other.mapped_;
     add({u8(other.magnitude_bits_ + other.signed_), other.signed_},
         other.bytes_);
   }
 
   bool is_signed() const { return signed_; }
+  bool is_mapped() const { return mapped_; }
   Type type() const {
+    if (mapped_) return F32;
     u32 bits = max(magnitude_bits_ + signed_, 8 * bytes_);
     return Type((bits <= 8 ? U8 : bits <= 16 ? U16 : U32) + signed_);
   }
@@ -43,7 +48,7 @@ class IntegerType {
 
  private:
   u32 magnitude_bits_ = 0, bytes_ = 1;
-  bool signed_ = false;
+  bool signed_ = false, mapped_ = false;
 };
 
 } // namespace j2k

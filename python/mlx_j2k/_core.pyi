@@ -50,7 +50,13 @@ class Flag:
     def set(self) -> None: ...
 
 class Hints:
-    def __init__(self, color: Color, signed: bool | None, bytes: int) -> None: ...
+    def __init__(
+        self,
+        color: Color,
+        signed: bool | None,
+        bytes: int,
+        values: tuple[Any, ...] | None,
+    ) -> None: ...
 
 class _Description(TypedDict):
     shape: tuple[int, int, int]
@@ -138,6 +144,7 @@ class Options:
 class Plan:
     type: Type
     written_type: Type
+    is_mapped: bool
     planar: bool
     needs_cores: bool  # no GPU can run it
     discarded: bool

@@ -36,6 +36,17 @@ class Grid(NamedTuple):
     like: "Image | None"
 
 
+class Values(NamedTuple):
+    """What the stored values stand for: see Values in csrc/codestream/image.h."""
+
+    scale: float = 1
+    offset: float = 0
+    low: float = -np.inf
+    high: float = np.inf
+    table: NDArray[np.int32] = np.empty(0, np.int32)
+    first: int = 0
+
+
 class Recipe(NamedTuple):
     """All that an Image is made from, and so what is pickled."""
 
@@ -46,9 +57,12 @@ class Recipe(NamedTuple):
     signed: bool | None = None
     least_bytes: int = 1
     grid: Grid | None = None
+    values: Values | None = None
 
     def build(self) -> _core.Image:
-        hints = _core.Hints(_core.Color[self.color], self.signed, self.least_bytes)
+        hints = _core.Hints(
+            _core.Color[self.color], self.signed, self.least_bytes, self.values
+        )
         source, extents = self.place.build(), self.place.extents
         if self.grid is None or extents is None:
             try:

@@ -10,17 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._containers.base import Container, OtherCompressionError
+from ._containers.dicom_series import Series
+from ._containers.dicom_values import ValuesName, check_values, values_of
 from ._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
-from ._image import Grid, Image
+from ._image import Grid, Image, Recipe
 from ._read.file import Location, place_of
 from ._read.place import Place
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-__all__ = ["Frames", "register"]
+__all__ = ["Frames", "Series", "register"]
 
 _SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
 _PART_2_SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (92, 93))
@@ -31,12 +33,20 @@ _PIXEL_DATA_VRS = (b"OB", b"OW", b"UN")
 class Frames(Container):
     """The frames of a DICOM file or `pydicom.Dataset`, as a sequence of `Image`s.
 
-    They decode to stored values, with no rescale, window or inversion, in the
-    type that Bits Allocated and Pixel Representation give. Colour is RGB.
-    From a path, only the header and the frames' positions are read.
+    Colour is RGB. From a path, only the header and the frames' positions are read.
+
+    Args:
+        values: What the frames decode to, before any `size` or `scale`. `"stored"`
+            is the file's own numbers, in the type that Bits Allocated and Pixel
+            Representation give. `"modality"` is float32 after each frame's rescale,
+            such as Hounsfield units. `"display"` is float32 from 0 for black to 1
+            for white, after the file's table or window too.
     """
 
-    def __init__(self, path_or_dataset: Location | Dataset) -> None:
+    def __init__(
+        self, path_or_dataset: Location | Dataset, *, values: ValuesName = "stored"
+    ) -> None:
+        self._values = check_values("Frames", values)
         with needs("dicom"):
             import pydicom
 
@@ -101,11 +111,25 @@ class Frames(Container):
         moves = np.repeat(self._starts[frames] - starts[:-1], counts)
         extents = self._extents[np.arange(len(moves)) + moves]
         mosaic = Grid(starts, places, shape, tile, self._model(frames))
-        return self._image(extents, self._name, mosaic)
+        return self._with_values(0, extents, self._name, mosaic)
 
     def _item(self, index: int) -> Image:
         extents = self._extents[self._starts[index] : self._starts[index + 1]]
-        return self._image(extents, f"{self._name}, frame {index}")
+        return self._with_values(index, extents, f"{self._name}, frame {index}")
+
+    def _with_values(
+        self,
+        index: int,
+        extents: NDArray[np.int64],
+        name: str,
+        grid: Grid | None = None,
+    ) -> Image:
+        """An image with this frame's values. If they make no sense, it fails alone."""
+        try:
+            values = values_of(self._dataset, index, self._values)
+        except DecodeError as error:
+            return Image(Recipe(Place(b"", name).failing(type(error), str(error))))
+        return self._image(extents, name, grid, values)
 
     def _describe(self, dataset: Dataset, has_pixels: bool) -> None:
         syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")

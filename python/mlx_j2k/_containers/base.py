@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
-from .._image import Grid, Image, Recipe
+from .._image import Grid, Image, Recipe, Values
 from .._image import open as open_image
 from .._read.place import Place
 from .._read.stream import opened
@@ -58,7 +58,11 @@ class Container(Sequence[Image]):
         return f"<{type(self).__name__}: {len(self)} in {self._name!r}>"
 
     def _image(
-        self, extents: NDArray[np.int64], name: str, grid: Grid | None = None
+        self,
+        extents: NDArray[np.int64],
+        name: str,
+        grid: Grid | None = None,
+        values: Values | None = None,
     ) -> Image:
         """These (offset, length) rows of the source, still unread."""
         if grid and not all(0 < side < 2**31 for side in grid.shape + grid.tile_shape):
@@ -71,6 +75,7 @@ class Container(Sequence[Image]):
                 signed=self._signed,
                 least_bytes=self._bytes,
                 grid=grid,
+                values=values,
             )
         )
 

@@ -92,13 +92,15 @@ class Outputs:
     def stage(self, request: Request, step: float | None) -> list[Staged]:
         """All the host's work for a batch. It calls no MLX."""
         dtype, options = self._image.dtype, request.options
+        staged = [self._stage(self._image, request, {}, step)]
         scaled = options.get("scale") is not None or options.get("offset") is not None
+        scaled |= staged[0].prepared._plan.is_mapped
         if scaled and not self._dtype_given and (dtype or mx.float32) != mx.float32:
             raise ValueError(
                 f"[Loader] The first batch fixed the type as {dtype}, but a later "
-                "sample has a scale or offset. Give the Loader a dtype."
+                "sample has a scale or offset, or DICOM values. "
+                "Give the Loader a dtype."
             )
-        staged = [self._stage(self._image, request, {}, step)]
         # A mask cannot drop levels, so it is resized to what the image came to.
         shapes, extra = self._shapes(staged[0].prepared), {}
         if options.get("reduce") is not None and shapes and all(shapes[0]):
