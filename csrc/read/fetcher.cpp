@@ -30,18 +30,16 @@ void merge(std::vector<Want>& ranges) {
 
 // On a network mount, each read is a round trip. So an image's narrowest gaps
 // are read through until it has few ranges, or that would waste too much.
-void thin_out(std::vector<Want>& ranges) {
-  constexpr size_t kFew = 6;
-  constexpr u64 kMostWaste = 2 << 20;
-  if (ranges.size() <= kFew) return;
+void thin_out(std::vector<Want>& ranges, size_t few, u64 most_waste) {
+  if (ranges.size() <= few) return;
   std::vector<u64> gaps;
   for (size_t i = 1; i < ranges.size(); ++i) {
     gaps.push_back(ranges[i].extent.offset - ranges[i - 1].extent.end());
   }
   std::ranges::sort(gaps);
   u64 waste = 0, widest = 0;
-  for (u64 gap : std::span(gaps).first(ranges.size() - kFew)) {
-    if ((waste += gap) > kMostWaste) break;
+  for (u64 gap : std::span(gaps).first(ranges.size() - few)) {
+    if ((waste += gap) > most_waste) break;
     widest = gap;
   }
   std::vector<Want> thinned{ranges[0]};
@@ -121,7 +119,9 @@ void Fetcher::run(
       }
       for (auto& lacks : attempt.lacks_) {
         merge(lacks.ranges);
-        if (lacks.blob->medium == Medium::Disk) thin_out(lacks.ranges);
+        if (lacks.blob->medium != Medium::Disk) continue;
+        thin_out(lacks.ranges, 15, 8 << 20);
+        thin_out(lacks.ranges, 5, 2 << 20);
       }
     });
     std::erase_if(waiting, [&](size_t i) { return !attempts[i].is_lacking(); });
@@ -182,7 +182,7 @@ void Fetcher::fetch(std::span<File* const> files) {
     if (added == runs.end()) continue;
     auto first = std::ranges::upper_bound(
         runs.begin(), added, offset(*added), {}, offset);
-    std::ranges::inplace_merge(first, added, runs.end(), {}, offset);
+    std::ranges::sort(first, runs.end(), {}, offset);
   }
 }
 
