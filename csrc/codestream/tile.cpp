@@ -177,7 +177,7 @@ bool Tile::parse_next(
   if (!reader.memory()) {
     u64 guess = min(body_.size, header_guess(index, wanted));
     // A round costs the planner some time for each precinct, and a store more.
-    u64 ahead = max(guess, 16 * wanted.precincts.size());
+    u64 ahead = max<u64>(guess, 16 * wanted.precincts.size());
     if (reader.is_remote()) {
       ahead += max(reader.appetite().small, (data_.bytes() - body_.size) / 4);
     }
