@@ -1,14 +1,16 @@
 """A batch of local files takes few reads, in few rounds."""
 
 import io
+import os
 import pickle
+import resource
 import zipfile
 from pathlib import Path
 
 import mlx_j2k as j2k
 import numpy as np
 import pytest
-from support import bands, containers, encoders, features
+from support import bands, containers, encoders, features, isolated
 from support.batches import crop
 from support.samples import assert_close
 
@@ -108,6 +110,24 @@ def test_small_files_take_a_read_each(decoder, tmp_path):
     size = sum(path.write_bytes(sample.data) for path in paths)
     spent = cost(decoder, paths, [sample.image] * 100)
     assert spent == {"reads": 100, "rounds": 1, "bytes_read": size}
+
+
+def crops_of_many_files(path):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))  # the default of macOS
+    paths, region = [f"{path}.{i}" for i in range(1000)], (520, 9, 4, 4)
+    for name in paths:
+        os.link(path, name)
+    with j2k.Decoder("cpu") as decoder:
+        before = len(os.listdir("/dev/fd"))
+        got = decoder.decode(paths, region=region, reduce=4)
+        assert len(os.listdir("/dev/fd")) == before
+        assert (got == decoder.decode(path, region=region, reduce=4)).all()
+        return decoder.stats()["rounds"]
+
+
+@needs_tools
+def test_files_that_take_several_rounds_need_few_descriptors(tiled):
+    assert isolated.run(crops_of_many_files, str(tiled)) > 2
 
 
 def test_a_patch_takes_no_more_reads_than_it_has_tiles(decoder, tmp_path):
