@@ -294,6 +294,11 @@ def test_any_region_of_any_sparse_slide(decoder):
         assert_close(got[:, ::-1, ::-1], expected, 0)
 
 
+def test_tiles_off_the_grid():
+    image = Frames(sparse([(cell, TILES[cell], 0, "1") for cell in (0, 4)], 3)).image
+    assert_close(j2k.decode(image, fill=9)[3:], with_only([0, 4])[:-3], 0)
+
+
 def test_absent_tiles_of_a_slide_cost_only_their_fill():
     dataset = sparse([(0, TILES[0], 0, "1")])
     dataset.TotalPixelMatrixRows = dataset.TotalPixelMatrixColumns = 2**31 - 1
@@ -313,7 +318,6 @@ def test_part_of_a_concatenation():
     [
         (lambda: dicom(FRAMES, STACK[0]), j2k.UnsupportedError, "Total Pixel Matrix"),
         (lambda: slide(TILES[:5]), j2k.CorruptError, "5 frames do not fill"),
-        (lambda: sparse([(0, OTHER, 0, "1")], 3), j2k.UnsupportedError, "on a grid"),
         (lambda: slide(TILES, TotalPixelMatrixRows=0), j2k.CorruptError, "claims"),
     ],
 )
@@ -343,8 +347,8 @@ def test_bad_files_name_the_cause(tmp_path):
     (tmp_path / "plain.j2k").write_bytes(FRAMES[0])
     with pytest.raises(j2k.CorruptError, match="plain.j2k: Not"):
         Frames(tmp_path / "plain.j2k")
-    with pytest.raises(j2k.UnsupportedError, match="JPEG Baseline"):
-        Frames(dicom(FRAMES, STACK[0], syntax=50))
+    with pytest.raises(j2k.UnsupportedError, match="MPEG2"):
+        Frames(dicom(FRAMES, STACK[0], syntax=100))
     with pytest.raises(j2k.TruncatedError, match="Expected 5 frames, found 3"):
         Frames(dicom(FRAMES, STACK[0], NumberOfFrames=5))
     path = save(dicom(FRAMES, STACK[0]), tmp_path / "a.dcm")

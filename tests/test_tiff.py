@@ -29,18 +29,13 @@ def path(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*Taking its tiles for YCbCr")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_corpus(case, decoder, request):
+def test_corpus(case, decoder):
     tiles = Tiles(case.path)
-    if tiles._planes > 1:
-        reason = "separate planes are not yet one image"
-        request.applymarker(
-            pytest.mark.xfail(reason=reason, raises=j2k.UnsupportedError, strict=True)
-        )
     pixels = np.asarray(decoder.decode(tiles.image))
     assert pixels.dtype == case.entry["dtype"]
     corpora.check_image(case, pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    height, width, _ = tiles[0].shape
-    assert_close(decoder.decode(tiles)[0], pixels[:height, :width], 0)
+    height, width, channels = tiles[0].shape
+    assert_close(decoder.decode(tiles)[0], pixels[:height, :width, :channels], 0)
 
 
 @pytest.mark.parametrize("compression", [33003, 33004, 33005, 34712])
@@ -169,15 +164,29 @@ def test_every_level_is_valid_though_the_last_strip_is_short(path, height):
     assert j2k.decode(image, reduce=image.levels).shape[0] == -(-height >> image.levels)
 
 
-def test_separate_planes_have_tiles_but_no_mosaic(path):
+def test_separate_planes_are_one_image(path):
     planes = np.moveaxis(SLIDE, 2, 0)
     settings = {"photometric": "rgb", "planarconfig": "separate", "tile": TILE}
     tifffile.imwrite(path, planes, compression="jpeg2000", **settings)
     tiles = Tiles(path)
     expected = [tile for plane in planes for tile in cut(plane[..., None], TILE)]
     assert_close(j2k.decode(tiles), expected, 0)
-    with pytest.raises(j2k.UnsupportedError, match="3 separate planes"):
-        _ = tiles.image
+    assert_close(j2k.decode(tiles.image, layout="NCHW"), planes, 0)
+    got = j2k.decode(tiles.image, region=(9, 99, 50, 50), channels=[2, 0], fill=(1, 2))
+    assert_close(got[:, :31], SLIDE[9:59, 99:, ::-2], 0)
+    assert (np.asarray(got[:, 31:]) == (1, 2)).all()
+    assert_close(mx.stack(j2k.decode_components(tiles.image)), planes, 0)
+    assert j2k.decode(tiles.image, reduce=1).shape == (50, 65, 3)
+
+
+def test_pages_that_are_left_out_give_a_warning(path, recwarn):
+    planes = np.moveaxis(SLIDE, 2, 0)
+    Tiles(tiff(path, [SLIDE, SLIDE[::2, ::2]]))
+    assert not recwarn
+    tifffile.imwrite(path, planes, photometric="minisblack", tile=TILE, ome=True)
+    with pytest.warns(UserWarning, match="first of 3 pages.*Slide") as caught:
+        assert_close(j2k.decode(Tiles(path).image), SLIDE[..., :1], 0)
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.fastest
@@ -239,8 +248,8 @@ def test_bad_files_name_the_cause(path):
     with pytest.raises(j2k.CorruptError, match="slide.tif: Not valid TIFF"):
         Tiles(path)
     with tifffile.TiffFile(tiff(path, [SLIDE]), mode="r+b") as file:
-        file.pages.first.tags["Compression"].overwrite(7)
-    with pytest.raises(j2k.UnsupportedError, match=r"got JPEG \(7\)"):
+        file.pages.first.tags["Compression"].overwrite(6)
+    with pytest.raises(j2k.UnsupportedError, match=r"OJPEG \(6\)"):
         Tiles(path)
     with pytest.raises(TypeError, match="Expected a path, got bytes"):
         Tiles(path.read_bytes())

@@ -90,12 +90,15 @@ struct PyBatch {
 };
 
 struct PyPlan {
-  PyPlan(PlannedBatch plan, nb::object batch)
-      : plan(std::move(plan)), batch(std::move(batch)) {}
+  PyPlan(PlannedBatch plan, nb::object batch, nb::list pixels)
+      : plan(std::move(plan)),
+        batch(std::move(batch)),
+        pixels(std::move(pixels)) {}
   PyPlan(PyPlan&&) = default;
 
   PlannedBatch plan;
   nb::object batch;
+  nb::list pixels; // that other codecs have decoded for it
   bool discarded = false;
 };
 
@@ -124,6 +127,14 @@ class PyBuffer {
 // Has Python's `fetch` make the reads. It must outlive the result.
 RemoteReads remote_reads(nb::handle fetch);
 
+// Has Python's `decode` decode the cells, and adds their arrays to `pixels`.
+// Both must outlive the result.
+DecodeForeign foreign_decodes(nb::handle decode, nb::handle pixels);
+
+// Of mlx_j2k._placements.Pyramid.
+PyImage make_placed(nb::list levels, double tolerance);
+
+void bind_sheets(nb::module_& m);
 void bind_enums(nb::module_& m);
 void bind_sources(nb::module_& m);
 void bind_images(nb::module_& m);

@@ -2,13 +2,11 @@
 
 #include "bindings/bindings.h"
 #include "plan/description.h"
-#include "plan/rendering.h"
+#include "plan/placements.h"
 #include "plan/types.h"
 
 namespace j2k {
 namespace {
-
-using Indices = nb::ndarray<const i64, nb::ndim<1>, nb::c_contig>;
 
 // Runs one task to its end, on this thread.
 void in_rounds(nb::handle fetch, const std::function<void(Attempt&)>& task) {
@@ -52,42 +50,14 @@ void make_image(
 }
 
 std::optional<nb::bytes> index_of(const PyImage& self, bool wait) {
-  if (self.image->mosaic) return {};
+  if (!self.image->codestream) return {};
   std::vector<u8> bytes;
   {
     WithoutGil release;
-    if (auto index = self.image->first().index(wait)) bytes = index->save();
+    if (auto index = self.image->codestream->index(wait)) bytes = index->save();
   }
   if (bytes.empty()) return {};
   return nb::bytes(bytes.data(), bytes.size());
-}
-
-PyImage make_mosaic(
-    const PySource& from, nb::handle extents, const Indices& starts,
-    const Indices& places, std::array<u32, 2> shape, std::array<u32, 2> cell,
-    const Hints& hints, const PyImage* like) {
-  Mosaic mosaic{
-      shape[0],
-      shape[1],
-      cell[0],
-      cell[1],
-      from.source,
-      extents_of(extents),
-      {starts.data(), starts.data() + starts.size()},
-      {places.data(), places.data() + places.size()}};
-  auto valid = [](u32 side) { return side > 0 && side < 1u << 31; };
-  if (!std::ranges::all_of(shape, valid) || !std::ranges::all_of(cell, valid) ||
-      starts.size() != places.size() + 1 ||
-      std::ranges::adjacent_find(mosaic.places, std::greater_equal()) !=
-          mosaic.places.end() ||
-      !std::ranges::is_sorted(mosaic.starts) ||
-      mosaic.starts.back() > mosaic.extents.size()) {
-    throw nb::value_error("[open] The container's tiles do not fit its size.");
-  }
-  return {
-      std::make_shared<Image>(
-          std::move(mosaic), hints, like ? like->image.get() : nullptr),
-      nb::make_tuple(from.owner, like ? like->owner : nb::none())};
 }
 
 nb::dict description_of(const PyImage& self, nb::handle fetch) {
@@ -112,19 +82,28 @@ nb::dict description_of(const PyImage& self, nb::handle fetch) {
 // Height, width, type, and the sub-sampling of rows and columns against the
 // finest component.
 auto components_of(const PyImage& self, u32 reduce, nb::handle fetch) {
-  const Headers* headers = nullptr;
+  const Image& image = *self.image;
+  std::vector<OpenSheet> sheets;
   in_rounds(fetch, [&](Attempt& attempt) {
-    headers = self.image->first().open(attempt, {});
+    sheets = open_sheets(image, image.finest(), attempt, Color::Raw);
   });
-  Rendering rendering(*headers, {}, Color::Raw);
   std::vector<std::tuple<u32, u32, Type, u32, u32>> out;
-  for (const Component& c : headers->main.components) {
-    Rect r = headers->main.image.sampled(c.dx, c.dy).reduced(reduce);
-    IntegerType type;
-    type.add(c.precision);
-    out.push_back(
-        {r.height(), r.width(), type.type(), c.dy / rendering.dy,
-         c.dx / rendering.dx});
+  for (const auto& [sheet, headers, hints, rendering] : sheets) {
+    u32 factor = sheet ? sheet->fit.factor : 1;
+    if (sheet &&
+        (sheet->fit.linear || sheet->fit.nodata || (factor > 1 && reduce))) {
+      fail(
+          Fault::Unsupported,
+          "a stack has changed its components; give one of its sources");
+    }
+    for (const Component& c : headers.main.components) {
+      Rect r = headers.main.image.sampled(c.dx, c.dy).reduced(reduce);
+      IntegerType type;
+      type.add(c.precision);
+      out.push_back(
+          {r.height(), r.width(), type.type(), c.dy / rendering.dy * factor,
+           c.dx / rendering.dx * factor});
+    }
   }
   return out;
 }
@@ -183,6 +162,7 @@ auto shapes_of(PyBatch& self, ThreadPool& pool, nb::handle fetch) {
 } // namespace
 
 void bind_images(nb::module_& m) {
+  bind_sheets(m);
   nb::class_<Hints>(m, "Hints")
       .def(
           "__init__", make_hints, "color"_a, "signed"_a.none(), "bytes"_a,
@@ -190,20 +170,18 @@ void bind_images(nb::module_& m) {
 
   nb::class_<PyImage>(m, "Image")
       .def("__init__", make_image, "source"_a, "hints"_a, "index"_a.none())
-      .def_static(
-          "mosaic", make_mosaic, "source"_a, "extents"_a, "starts"_a,
-          "places"_a, "shape"_a, "cell"_a, "hints"_a, "like"_a.none())
+      .def_static("placed", make_placed)
       .def("index_so_far", index_of, "wait"_a)
       .def(
           "whole_index",
           [](PyImage& self, nb::handle fetch) {
             in_rounds(fetch, [&](Attempt& attempt) {
-              read_all_headers(self.image->first(), attempt);
+              read_all_headers(*self.image->codestream, attempt);
             });
             return index_of(self, true);
           })
       .def_prop_ro(
-          "is_mosaic", [](PyImage& self) { return bool(self.image->mosaic); })
+          "is_placed", [](PyImage& self) { return !self.image->codestream; })
       .def("describe", description_of)
       .def("components", components_of);
 

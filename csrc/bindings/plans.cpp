@@ -66,7 +66,8 @@ void make_options(
 PyPlan plan_batch(
     nb::object batch, const PyOptions& given, ThreadPool& pool, bool strict,
     u64 max_samples, u64 piece_samples, bool keep_parses,
-    const std::map<u32, std::string>& corrupt, nb::handle fetch) {
+    const std::map<u32, std::string>& corrupt, nb::handle fetch,
+    nb::handle decode) {
   PyBatch& images = nb::cast<PyBatch&>(batch);
   size_t count = images.plain.size();
   auto image = [&](size_t i) { return images.image(i, keep_parses); };
@@ -78,11 +79,14 @@ PyPlan plan_batch(
     options.requests.at(index).known_error = Error{Fault::Corrupt, cause};
   }
   PlannedBatch plan;
+  nb::list pixels;
   {
     WithoutGil release;
-    plan = make_plan(count, image, options, pool, remote_reads(fetch));
+    plan = make_plan(
+        count, image, options, pool, remote_reads(fetch),
+        foreign_decodes(decode, pixels));
   }
-  return {std::move(plan), std::move(batch)};
+  return {std::move(plan), std::move(batch), std::move(pixels)};
 }
 
 auto by_index(const std::vector<std::optional<Error>>& errors) {
@@ -135,6 +139,7 @@ void bind_plans(nb::module_& m) {
           "discard",
           [](PyPlan& p, ThreadPool& pool) {
             if (std::exchange(p.discarded, true)) return;
+            p.pixels = nb::list();
             WithoutGil release;
             auto& pieces = p.plan.pieces;
             pool.run((pieces.size() + 7) / 8, [&](size_t n) {
@@ -162,7 +167,7 @@ void bind_plans(nb::module_& m) {
   m.def(
       "plan", plan_batch, "batch"_a, "options"_a, "pool"_a, "strict"_a,
       "max_samples"_a, "piece_samples"_a, "keep_parses"_a, "corrupt"_a,
-      "fetch"_a = nb::none());
+      "fetch"_a = nb::none(), "decode"_a = nb::none());
 
   using Release = nb::call_guard<WithoutGil>;
   nb::class_<ParseCache>(m, "ParseCache")

@@ -136,8 +136,10 @@ void check_brand(Reader& reader, Extent ftyp) {
 
 [[noreturn]] void fail_as_foreign(std::string_view head) {
   const char* hint = "";
-  if (head.starts_with("\x89PNG")) hint = ": it is a PNG";
-  if (head.starts_with("\xFF\xD8\xFF")) hint = ": it is a JPEG";
+  if (head.starts_with("\x89PNG"))
+    hint = ": it is a PNG, whose pixels from_array can take";
+  if (head.starts_with("\xFF\xD8\xFF"))
+    hint = ": it is a JPEG, whose pixels from_array can take";
   if (head.starts_with("II*") || head.starts_with("II+") ||
       head.starts_with("MM\0"sv)) {
     hint = ": it is a TIFF; use mlx_j2k.tiff.Tiles";

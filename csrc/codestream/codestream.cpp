@@ -47,7 +47,7 @@ const Headers* Codestream::open(Attempt& attempt, Outlook outlook) {
   std::optional<Stamp> stamp = reader.stamp();
   if (inner) source_ = std::move(*inner);
   if (!source_.stamp) source_.stamp = stamp;
-  headers_ = Headers{std::move(boxes), std::move(main)};
+  headers_.reset(new Headers{std::move(boxes), std::move(main)});
   is_open_ = true;
   return &*headers_;
 }

@@ -22,6 +22,9 @@ class Codestream : public std::enable_shared_from_this<Codestream> {
   // Fails unless the index was made for this part of its blob.
   Codestream(Source source, Index index);
 
+  // No other in this process has the same, even once this one is gone.
+  const u64 serial = ++count_;
+
   // Null while bytes are lacking. The headers never change.
   const Headers* open(Attempt& attempt, Outlook outlook);
 
@@ -31,6 +34,7 @@ class Codestream : public std::enable_shared_from_this<Codestream> {
     Access(Codestream& codestream, Attempt& attempt);
 
     const Headers& headers() const { return *owner_.headers_; }
+    u64 serial() const { return owner_.serial; }
     const Source& source() const { return owner_.source_; }
     Reader& reader() { return reader_; }
 
@@ -75,12 +79,14 @@ class Codestream : public std::enable_shared_from_this<Codestream> {
  private:
   Excerpt* excerpt() { return remembers_ ? &excerpt_ : nullptr; }
 
+  static inline std::atomic<u64> count_{0};
   Source source_; // it changes only until there are headers
   const Extent place_;
   const bool remembers_;
   std::mutex mutex_;
   Excerpt excerpt_;
-  std::optional<Headers> headers_;
+  std::unique_ptr<const Headers>
+      headers_; // apart, so that this is quick to allocate
   std::atomic<bool> is_open_{false};
   std::optional<TileParts> parts_;
   std::map<u32, std::shared_ptr<Tile>> tiles_;

@@ -83,6 +83,10 @@ std::vector<Share> shares_of(const Piece& piece) {
   for (const Fill& fill : piece.fills) {
     shares[0].samples += fill.length * fill.rows / 8;
   }
+  for (const Render& render : piece.renders) {
+    if (render.pixels)
+      shares[0].samples += render.window.area() * render.channels;
+  }
   if (piece.resize) shares[0].samples += piece.elements[0];
   for (u32 i = 0; i < piece.stores.size(); ++i) {
     if (i && !staged) shares.push_back({&piece, i, i});
@@ -136,6 +140,17 @@ Batch::Batch(
   for (auto& some : by_piece) {
     shares.insert(shares.end(), some.begin(), some.end());
   }
+  // A cluster's pieces use each other's coefficients, so they are in one wave.
+  auto leader = [&](const Share& share) {
+    return share.piece->cluster.value_or(share.piece - plan.pieces.data());
+  };
+  if (!std::ranges::is_sorted(shares, {}, leader)) {
+    std::ranges::stable_sort(shares, {}, leader);
+  }
+  auto is_bound = [](const Share* share) {
+    return share->piece->cluster &&
+           share->piece->cluster == share[-1].piece->cluster;
+  };
 
   u64 samples = 0, blocks = 0;
   for (auto first = shares.begin(), end = first; end != shares.end();) {
@@ -145,8 +160,9 @@ Batch::Batch(
       sum.samples += end->samples;
       sum.classic_blocks += end->classic_blocks;
     } while (++end != shares.end() &&
-             sum.bytes + end->bytes <= kClassicWaveBytes &&
-             (sum.classic_blocks || sum.samples < kHtWaveSamples));
+             (is_bound(&*end) ||
+              (sum.bytes + end->bytes <= kClassicWaveBytes &&
+               (sum.classic_blocks || sum.samples < kHtWaveSamples))));
     waves.emplace_back(std::exchange(first, end), end);
     samples += sum.samples;
     blocks += sum.classic_blocks;
@@ -180,6 +196,7 @@ Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
     if (!is_private(piece)) {
       place_buffers(placed.buffers, piece, allocate(buffer_bytes(piece)));
     }
+    if (piece.cluster) lent_.try_emplace(&piece, bands_.data() + bands_.size());
     for (const Store& store : stores_of(share)) place(store, placed);
   }
 
@@ -214,7 +231,11 @@ void Wave::place(const Store& store, Placed& placed) {
   for (u32 c = 0; c < store.planes; ++c) {
     job.bands[c] = bands_.data() + bands_.size();
     for (const Band& band : bands_of(piece, planes_of(piece, store)[c])) {
-      bands_.push_back(place(piece, band, job.narrow));
+      const auto& lender = band.lender;
+      const Piece* pieces = batch_.plan.pieces.data();
+      bands_.push_back(
+          lender ? *(lent_.at(pieces + lender->piece) + lender->band)
+                 : place(piece, band, job.narrow));
     }
   }
   placed.stores.push_back(job);
@@ -286,15 +307,21 @@ void Wave::add_stores(const Placed& placed) {
   if (placed.share.first_store) return;
   for (const Fill& fill : placed.share.piece->fills)
     add_fill(fill, placed.buffers);
+  for (const Render& render : placed.share.piece->renders) {
+    if (render.pixels) add_render(render, placed);
+  }
 }
 
 void Wave::add_renders(const Placed& placed) {
-  const Piece& piece = *placed.share.piece;
-  for (const Render& render : piece.renders) {
-    add_parts(render.window, render.channels, 1, [&](Rect part) {
-      batch_.kernels.render(piece, render, placed.buffers, part);
-    });
+  for (const Render& render : placed.share.piece->renders) {
+    if (!render.pixels) add_render(render, placed);
   }
+}
+
+void Wave::add_render(const Render& render, const Placed& placed) {
+  add_parts(render.window, render.channels, 1, [&](Rect part) {
+    batch_.kernels.render(*placed.share.piece, render, placed.buffers, part);
+  });
 }
 
 void Wave::add_resize(const Placed& placed) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <mutex>
 
 #include "common/thread_pool.h"
@@ -75,6 +76,7 @@ class Wave {
   void add_parts(Rect window, u64 cost, u32 least_rows, F run);
   void add_stores(const Placed& placed);
   void add_renders(const Placed& placed);
+  void add_render(const Render& render, const Placed& placed);
   void add_resize(const Placed& placed);
   void add_private(Placed& placed);
   void add_fill(const Fill& fill, const Buffers& buffers);
@@ -83,6 +85,7 @@ class Wave {
   size_t used_ = kOverread, after_ = 0;
   std::vector<Placed> placed_;
   std::vector<Coefficients> bands_;
+  std::map<const Piece*, const Coefficients*> lent_; // where its bands start
   std::vector<BlockJob> classic_, ht_, empty_;
 };
 

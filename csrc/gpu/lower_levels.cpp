@@ -76,10 +76,15 @@ class Lowering {
     ++at.jobs[kind], at.lanes[kind] += lanes;
   }
 
+  u32 reserve_extra(u64 bytes) {
+    u32 start = u32(at_.extras) + (tables_ ? tables_->extras : 0);
+    at_.extras += (bytes + 15) / 16;
+    return start;
+  }
+
   template <class T>
   u32 add_extra(std::span<const T> values) {
-    u32 start = u32(at_.extras) + (tables_ ? tables_->extras : 0);
-    at_.extras += (values.size_bytes() + 15) / 16;
+    u32 start = reserve_extra(values.size_bytes());
     if (tables_ && !values.empty()) {
       std::memcpy(tables_->quads + start, values.data(), values.size_bytes());
     }
@@ -90,7 +95,7 @@ class Lowering {
     const Band& b = piece_.bands[index];
     return {
         coefficients_ + bands_[index].base, bands_[index].pitch,
-        b.columns ? COEFFICIENTS : ZEROS, b.scale};
+        b.columns || b.lender ? COEFFICIENTS : ZEROS, b.scale};
   }
 
   void set_bands(
@@ -183,12 +188,12 @@ class Lowering {
   template <class F>
   void add_points(
       const Target& target, u32 count, const Rect& window, bool real,
-      bool convert, F input) {
+      bool convert, float unit, F input) {
     u32 across = ceil_div(window.width(), 4);
     u64 lanes = u64(across) * window.height();
     add(launch_of(target.buffer), POINTS + real, lanes, [&](u32 first) {
-      Points job{
-          first, across, count, {}, outlet(target, count, convert, window)};
+      Points job{first, across, count,
+                 unit,  {},     outlet(target, count, convert, window)};
       for (u32 c = 0; c < count; ++c) job.inputs[c] = input(c);
       if (count == 1) job.outlet.packing = SCATTERED; // the kernel packs three
       return job;
@@ -212,10 +217,11 @@ class Lowering {
     }
     if (!fused) {
       return add_points(
-          store.target, store.planes, store.window, real, store.mct,
+          store.target, store.planes, store.window, real, store.mct, 0,
           [&](u32 c) {
-            return Points::Input{lows[c], box(store.window), 1, 1, 1, 1, 0, 0,
-                                 0};
+            return Points::Input{
+                lows[c], box(store.window), 1, 1, 1, 1, 0, 0, 0, 1, false, 0, 0,
+                0};
           });
     }
     Rect area = last_area(planes[0]);
@@ -239,23 +245,50 @@ class Lowering {
     }
   }
 
+  // Copies the window's pixels to the tables, unless the last Render has done
+  // so. Gives the index of their first element there.
+  u32 add_pixels(const Render& r) {
+    const Pixels& pixels = *r.pixels;
+    u64 size = size_of(pixels.type),
+        row = r.window.width() * size * pixels.step;
+    if (!copied_ || copied_->pixels != pixels || copied_->window != r.window) {
+      copy_ = reserve_extra(row * r.window.height());
+      for (u64 y = 0; tables_ && y < r.window.height(); ++y) {
+        u8* to = reinterpret_cast<u8*>(tables_->quads + copy_) + y * row;
+        std::memcpy(to, pixels.data + y * pixels.pitch * size, row);
+      }
+    }
+    copied_ = &r;
+    return copy_ * u32(16 / size);
+  }
+
   void add_render(const Render& r) {
-    add_points(r.target, r.channels, r.window, r.ycbcr, r.ycbcr, [&](u32 c) {
-      const Render::Input& in = r.inputs[c];
-      u32 pitch = in.area.width();
-      u32 base = base_[size_t(Buffer::Components)] + u32(in.offset) -
-                 in.area.y0 * pitch - in.area.x0;
-      return Points::Input{
-          {base, pitch, PREVIOUS_INTEGERS, 1},
-          box(in.area),
-          in.x_num,
-          in.x_den,
-          in.y_num,
-          in.y_den,
-          palettes_ + in.palette,
-          in.entries,
-          in.index_bias};
-    });
+    u32 first = r.pixels ? add_pixels(r) : base_[size_t(Buffer::Components)];
+    u32 step = r.pixels ? r.pixels->step : 1;
+    u32 origin = r.pixels ? READY + r.pixels->type : u32(PREVIOUS_INTEGERS);
+    float unit = r.linear ? 0.5f / r.inputs[0].x_den : 0;
+    add_points(
+        r.target, r.channels, r.window, r.ycbcr, r.ycbcr, unit, [&](u32 c) {
+          const Render::Input& in = r.inputs[c];
+          u32 pitch = in.area.width() * step;
+          u32 base =
+              first + u32(in.offset) - in.area.y0 * pitch - in.area.x0 * step;
+          return Points::Input{
+              {base, pitch, origin, 1},
+              box(in.area),
+              in.x_num,
+              in.x_den,
+              in.y_num,
+              in.y_den,
+              palettes_ + in.palette,
+              in.entries,
+              in.index_bias,
+              u16(step),
+              in.nodata.has_value(),
+              in.centre,
+              in.nodata.value_or(0),
+              plan_.fill_bits(r.target.buffer, in.channel)};
+        });
   }
 
   void add_fill(const Fill& fill) {
@@ -286,7 +319,7 @@ class Lowering {
     if (const auto& r = piece_.resize) {
       job.in = base_[size_t(Buffer::Canvas)];
       job.x_stride = u32(r->x_stride), job.y_stride = u32(r->y_stride);
-      job.x = r->x, job.y = r->y;
+      job.x = r->x, job.y = r->y, job.has_nodata = r->has_nodata;
       if (plan_.nearest) {
         job.columns = add_extra(std::span(r->columns));
         job.rows = add_extra(std::span(r->rows));
@@ -315,6 +348,8 @@ class Lowering {
   const Tables* tables_;
   std::array<u32, 3> base_{}; // by Buffer
   u32 palettes_ = 0;
+  const Render* copied_ = nullptr; // the last with Pixels, and where they are
+  u32 copy_ = 0;
 };
 
 } // namespace

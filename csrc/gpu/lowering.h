@@ -38,7 +38,7 @@ inline constexpr u32 kResizeLaunches = 2, kLaunches = kResizeLaunches + 5;
 struct PieceCounts {
   std::array<LaunchCounts, kLaunches> launches;
   u64 coefficients = 0;
-  u64 extras = 0; // Quads of palettes and affines
+  u64 extras = 0; // Quads of palettes, affines and Pixels
 };
 
 // The staging buffer, and where in it each table starts.

@@ -62,11 +62,19 @@ std::vector<std::unique_ptr<Part>> Part::split(
   }
   tuning.samples = min(tuning.samples, device.part_bytes / 8);
 
+  // A part cannot start between pieces that share bands.
+  std::vector<bool> may_start(plan.pieces.size());
+  for (u32 i = u32(may_start.size()), first = i; i--;) {
+    first = min(first, plan.pieces[i].cluster.value_or(i));
+    may_start[i] = first == i;
+  }
   std::vector<size_t> starts;
   u64 share = tuning.samples / max(2 * pool.size(), 16u), taken = share;
   for (size_t i = 0; i < plan.pieces.size();
        taken += samples(plan.pieces[i++])) {
-    if (taken >= share) starts.push_back(i), taken = 0;
+    // One that is within a cluster ends with it, so that a part can too.
+    bool is_last = !starts.empty() && !may_start[starts.back()] && may_start[i];
+    if (taken >= share || is_last) starts.push_back(i), taken = 0;
   }
   std::vector<Bundle> bundles(starts.size());
   starts.push_back(plan.pieces.size());
@@ -87,17 +95,40 @@ std::vector<std::unique_ptr<Part>> Part::split(
   });
 
   std::vector<std::unique_ptr<Part>> parts;
-  for (Bundle& bundle : bundles) {
-    // So a part passes its budget by less than a bundle.
-    if (parts.empty() || parts.back()->device_bytes() >= device.part_bytes ||
-        parts.back()->blocks_.coded * 16 >= device.part_coded_bytes ||
-        parts.back()->classic_bytes_ >= device.part_classic_bytes) {
+  for (size_t b = 0; b < bundles.size(); ++b) {
+    // Otherwise, a part passes its budget by less than a bundle.
+    if (parts.empty() || (parts.back()->is_full() && may_start[starts[b]])) {
       parts.emplace_back(new Part(plan, device, tuning));
     }
-    parts.back()->add(std::move(bundle));
+    parts.back()->add(std::move(bundles[b]));
   }
   for (auto& part : parts) part->lay_out();
   return parts;
+}
+
+bool Part::is_full() const {
+  return device_bytes() >= device_.part_bytes ||
+         (blocks_.coded + total_.extras) * 16 >= device_.part_coded_bytes ||
+         classic_bytes_ >= device_.part_classic_bytes;
+}
+
+// Points each band that has a lender at that one's coefficients.
+void Part::find_lenders() {
+  std::vector<std::pair<const Entry*, u64>> placed; // by piece, with its start
+  u32 first = u32(bundles_[0].entries[0].piece - plan_.pieces.data());
+  for (Bundle& bundle : bundles_) {
+    for (Entry& entry : bundle.entries) {
+      u64 start = bundle.counts.coefficients + entry.coefficients;
+      placed.emplace_back(&entry, start);
+      for (size_t b = 0; entry.piece->cluster && b < entry.bands.size(); ++b) {
+        const auto& lender = entry.piece->bands[b].lender;
+        if (!lender) continue;
+        auto [owner, its_start] = placed[lender->piece - first];
+        entry.bands[b] = owner->bands[lender->band];
+        entry.bands[b].base += u32(its_start - start);
+      }
+    }
+  }
 }
 
 void Part::add(Bundle bundle) {
@@ -132,8 +163,8 @@ void Part::add(Bundle bundle) {
 u64 Part::device_bytes() const {
   u64 words = total_.coefficients + total_.launches[1].elements;
   for (const LaunchCounts& launch : total_.launches) words += launch.elements;
-  return 4 * words +
-         16 * (blocks_.coded + 2 * blocks_.scratch + blocks_.records);
+  return 4 * words + 16 * (blocks_.coded + total_.extras + 2 * blocks_.scratch +
+                           blocks_.records);
 }
 
 u64 Part::status_bytes() const {
@@ -169,6 +200,7 @@ void Part::lay_out() {
   check_size(total_.coefficients, 0x7FFF0000);
   check_size(max(3 * blocks_.scratch, blocks_.records), 1 << 29);
   quads_ = u32(round_up(size, 4));
+  find_lenders();
   find_runs();
   add_block_steps();
   add_level_steps();

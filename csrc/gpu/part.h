@@ -86,7 +86,9 @@ class Part {
   };
 
   Part(const Plan& plan, const Device& device, const Tuning& tuning);
+  bool is_full() const;
   void add(Bundle bundle);
+  void find_lenders();
   void lay_out();
   void find_runs();
   void run_task(size_t index);

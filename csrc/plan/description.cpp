@@ -1,6 +1,6 @@
 #include "plan/description.h"
 
-#include "plan/rendering.h"
+#include "plan/placements.h"
 #include "plan/types.h"
 #include "portable/style.h"
 
@@ -35,12 +35,40 @@ Parameters parameters_of(Codestream::Access& access, u32 tile) {
   return {};
 }
 
+// Adds what a codestream's headers say of its coding, and gives its levels.
+u32 add_coding(Codestream& codestream, Attempt& attempt, Description& all) {
+  Codestream::Access access(codestream, attempt);
+  // A store would take a request for each tile's header.
+  bool by_tile = access.source().blob == nullptr ||
+                 access.source().blob->medium != Medium::Store;
+  if (by_tile && !access.locate({})) return 0;
+  const MainHeader& main = access.headers().main;
+  if (all.icc.empty()) all.icc = icc_of(access);
+  Description d{};
+  d.levels = 32;
+  Limits limits(0);
+  bool plain = !by_tile;
+  for (u32 tile = 0; by_tile && tile < main.tiles(); ++tile) {
+    Parameters own = parameters_of(access, tile);
+    if (attempt.is_lacking() && !access.locate(tile)) break;
+    if (own.coding.all || !own.coding.some.empty()) {
+      limits.resolutions.charge(main.components.size());
+      summarise(main, own, d);
+    } else {
+      plain = true;
+    }
+  }
+  if (plain) summarise(main, {}, d);
+  all.layers = max(all.layers, d.layers), all.is_ht |= d.is_ht;
+  return d.levels;
+}
+
 } // namespace
 
 std::optional<std::array<u32, 2>> shape_of(
     const Image& image, Attempt& attempt) {
-  if (image.mosaic) return {{image.mosaic->height, image.mosaic->width}};
-  const Headers* headers = image.first().open(attempt, {});
+  if (auto* level = image.finest()) return {{level->height, level->width}};
+  const Headers* headers = image.codestream->open(attempt, {});
   if (!headers) return {};
   Rect pixels = Rendering(*headers, image.hints).pixels;
   return {{pixels.height(), pixels.width()}};
@@ -58,50 +86,43 @@ void read_all_headers(Codestream& codestream, Attempt& attempt) {
 }
 
 std::optional<Description> describe(const Image& image, Attempt& attempt) {
-  if (!image.first().open(attempt, {})) return {};
-  Codestream::Access access(image.first(), attempt);
-  // A store would take a request for each tile's header.
-  bool by_tile = access.source().blob == nullptr ||
-                 access.source().blob->medium != Medium::Store;
-  if (by_tile && !access.locate({})) return {};
-  const Headers& headers = access.headers();
-  const MainHeader& main = headers.main;
-  Rendering rendering(headers, image.hints);
+  const StoredLevel* level = image.finest();
+  std::vector<OpenSheet> sheets = open_sheets(image, level, attempt);
+  if (sheets.empty()) return {};
   Description d{};
-  d.height = rendering.pixels.height(), d.width = rendering.pixels.width();
-  d.tile_height = min(ceil_div(main.tile_height, rendering.dy), d.height);
-  d.tile_width = min(ceil_div(main.tile_width, rendering.dx), d.width);
-  d.channels = u32(rendering.channels.size());
+  d.levels = 32, d.layers = 1;
   IntegerType type;
-  for (const Channel& channel : rendering.channels) {
-    type.add(channel.result, image.hints.bytes);
-    d.precision = max<u32>(d.precision, channel.result.depth);
-  }
-  if (image.hints.values) type.add_mapped();
-  d.type = type.type();
-  d.mct = main.parameters.layout->mct;
-  d.icc = icc_of(access);
-
-  d.levels = 32;
-  Limits limits(0);
-  bool plain = !by_tile;
-  for (u32 tile = 0; by_tile && tile < main.tiles(); ++tile) {
-    Parameters own = parameters_of(access, tile);
-    if (attempt.is_lacking() && !access.locate(tile)) break;
-    if (own.coding.all || !own.coding.some.empty()) {
-      limits.resolutions.charge(main.components.size());
-      summarise(main, own, d);
-    } else {
-      plain = true;
+  for (const OpenSheet& open : sheets) {
+    for (const Channel& channel : open.rendering.channels) {
+      type.add(channel.result, open.hints.bytes);
+      d.precision = max<u32>(d.precision, channel.result.depth);
+      ++d.channels;
     }
+    if (open.hints.values) type.add_mapped();
+    Codestream* model = level ? open.sheet->model() : image.codestream.get();
+    u32 coded = model ? add_coding(*model, attempt, d) : 0;
+    d.levels = open.irreducible() ? 0 : min(d.levels, open.levels(coded));
   }
   if (attempt.is_lacking()) return {};
-  if (plain) summarise(main, {}, d);
-  if (rendering.irreducible()) d.levels = 0;
-  if (const auto& mosaic = image.mosaic) {
-    d.height = mosaic->height, d.width = mosaic->width;
-    d.tile_height = mosaic->cell_height, d.tile_width = mosaic->cell_width;
-    d.levels = min(d.levels, mosaic->levels());
+  d.type = type.type();
+
+  const auto& [sheet, headers, hints, rendering] = sheets[0];
+  const MainHeader& main = headers.main;
+  d.mct = main.parameters.layout->mct;
+  d.height = level ? level->height : rendering.pixels.height();
+  d.width = level ? level->width : rendering.pixels.width();
+  if (sheet && !sheet->cells.files.empty()) {
+    d.tile_height = sheet->cells.cell_height,
+    d.tile_width = sheet->cells.cell_width;
+  } else {
+    d.tile_height = min(
+        ceil_div(main.tile_height, rendering.dy), rendering.pixels.height());
+    d.tile_width =
+        min(ceil_div(main.tile_width, rendering.dx), rendering.pixels.width());
+  }
+  if (u64 factor = sheet ? sheet->fit.factor : 1; factor > 1) {
+    d.tile_height = u32(min<u64>(d.tile_height * factor, d.height));
+    d.tile_width = u32(min<u64>(d.tile_width * factor, d.width));
   }
   return d;
 }

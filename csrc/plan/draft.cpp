@@ -34,15 +34,33 @@ void add_fills(
                    .offset;
   bool by_channel =
       options.fill.size() > 1 && is_finished(view.buffer, options.nearest);
-  if (x_stride > 1 && !by_channel) { // whole pixels at once
+  if (x_stride > 1 && x_stride == i64(count) &&
+      !by_channel) { // whole pixels at once
     return piece.fills.push_back(
         {view.buffer, offset, pitch, 1, width * x_stride, height, 0});
   }
   for (u32 c = 0; c < count; ++c) {
     piece.fills.push_back(
         {view.buffer, offset + c * view.channel_stride, pitch, x_stride, width,
-         height, c});
+         height, view.channel + c, view.blank});
   }
+}
+
+bool want_if_whole(const Draft& draft, Codestream::Access& access) {
+  const MainHeader& main = access.headers().main;
+  u64 samples = min(main.image.area(), u64(1) << 40) * main.components.size();
+  bool whole = !draft.request.region && !draft.reduce &&
+               draft.request.layers >= main.parameters.layout->layers &&
+               draft.options.channels.empty() &&
+               main.tile_parts.size < 5 * samples + 65536; // else it has junk
+  return !whole || access.reader().want(main.tile_parts);
+}
+
+void refuse_fitting() {
+  fail(
+      Fault::Unsupported,
+      "a source with a factor or nodata needs plain channels of up to 30 bits, "
+      "with no palette, sub-sampling, YCbCr or table of values");
 }
 
 void add_codestream(
@@ -54,13 +72,14 @@ void add_codestream(
       window.y1 + image.y0};
   Placement placement{access.headers().main, rendering, window, view};
   if (!is_direct(draft, placement.main, rendering)) {
+    if (view.buffer == Buffer::Components) refuse_fitting();
     return add_renders(draft, access, placement);
   }
   StoreBuilder stores(draft, access);
   for (size_t i = 0; i < draft.channels.size(); ++i) {
     const Channel& channel = rendering.channels[draft.channels[i]];
     Sink& sink = stores.sinks[channel.component];
-    sink = {true, window, view, channel.range(), draft.affines[i]};
+    sink = {true, window, view, range_for(channel, view), draft.affines[i]};
     sink.view.offset += i64(i) * view.channel_stride;
   }
   stores.build();

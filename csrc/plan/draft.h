@@ -2,17 +2,22 @@
 #pragma once
 
 #include "plan/blocks.h"
+#include "plan/foreign.h"
 #include "plan/options.h"
 #include "plan/rendering.h"
 
 namespace j2k {
 
 inline constexpr Affine kIdentity{1, 0, -INFINITY, INFINITY};
+// It leaves the entries of a table of Values as they are.
+inline constexpr Range kTableEntries{1 << 30, 0, 1 << 30};
 
 // Where a rectangle of pixels goes, from its top left corner.
 struct View {
   Buffer buffer;
   i64 offset, x_stride, y_stride, channel_stride;
+  u32 channel = 0; // the output's index of its first
+  i32 blank = 0;   // what fills it, in the Components buffer
 
   View at(i64 x, i64 y) const {
     View moved = *this;
@@ -20,6 +25,13 @@ struct View {
     return moved;
   }
 };
+
+// The Components buffer takes a channel clamped, but still centred.
+inline Range range_for(const Channel& channel, const View& view) {
+  Range range = channel.range();
+  if (view.buffer == Buffer::Components) range.bias = range.mid;
+  return range;
+}
 
 // Adds a rectangle that no image covers.
 void add_fills(
@@ -47,6 +59,7 @@ struct Draft {
   const Options& options;
   const Request& request;
   Attempt& attempt;
+  ForeignCells& foreign;
   Limits& limits;
   bool& parsed;              // whether any attempt has had to parse a packet
   bool headers_only = false; // it leaves out the blocks
@@ -59,6 +72,8 @@ struct Draft {
   std::optional<Error> warning{};
   bool has_many_blocks = false; // so that they are better listed late
   std::vector<LateBlocks> late{};
+  bool awaits_foreign = false; // so it is incomplete, as if it lacked bytes
+  bool has_nodata = false;
 
   // For damage that strict=False decodes around.
   void damage(Error error) {
@@ -93,6 +108,13 @@ struct Placement {
     }
   }
 };
+
+// Where every byte is needed, one round fetches them, whatever the tiles are.
+// False while they are lacking.
+bool want_if_whole(const Draft& draft, Codestream::Access& access);
+
+// For a channel that cannot pass through the Components buffer as it is.
+[[noreturn]] void refuse_fitting();
 
 // Adds the pixels of `window`, which counts from the corner of the reduced
 // image and lies within it.

@@ -1,12 +1,13 @@
 #include "plan/image_plan.h"
 
-#include <cfloat>
+#include <limits>
 #include <numeric>
 #include <utility>
 
 #include "plan/cuts.h"
 
 #include "plan/nearest.h"
+#include "plan/placements.h"
 
 namespace j2k {
 namespace {
@@ -14,8 +15,9 @@ namespace {
 // The one Affine that has the effect of `values`, and then of `next`. It has no
 // infinity, which 0 would turn to NaN, and no -0.
 Affine composed(const Values& values, const Affine& next) {
-  auto finite = [](double x) {
-    return float(std::clamp<double>(x, -FLT_MAX, FLT_MAX)) + 0.f;
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  auto finite = [=](double x) {
+    return float(std::clamp<double>(x, -kLargest, kLargest)) + 0.f;
   };
   auto bound = [&](double x) {
     return clamp(
@@ -28,17 +30,53 @@ Affine composed(const Values& values, const Affine& next) {
       finite(values.offset * next.scale + next.offset), min(a, b), max(a, b)};
 }
 
+// Of an image that has levels.
+Region region_of(const Image& image, const Request& request) {
+  return request.region.value_or(
+      Region{0, 0, image.levels[0].height, image.levels[0].width});
+}
+
+// Whether a region that is downsampled so still has enough pixels for `size`.
+bool is_enough(
+    const Image& image, const Options& options, const Region& region, double dy,
+    double dx) {
+  auto suffices = [&](i64 length, double downsample, u32 size) {
+    double pixels = double(length) / downsample;
+    if (!image.tolerance) return std::ceil(pixels) >= size;
+    return pixels + 1e-6 >= (1 - image.tolerance) * size;
+  };
+  auto [height, width] = *options.size;
+  return suffices(region.height, dy, height) &&
+         suffices(region.width, dx, width);
+}
+
+// The coarsest that is enough, for reduce="auto". Null if it has no levels.
+const StoredLevel* choose_level(
+    const Image& image, const Request& request, const Options& options) {
+  const StoredLevel* chosen = image.finest();
+  if (request.reduce || options.nearest) return chosen;
+  for (const StoredLevel& level : image.levels) {
+    if (level.dy * level.dx > chosen->dy * chosen->dx &&
+        is_enough(
+            image, options, region_of(image, request), level.dy, level.dx)) {
+      chosen = &level;
+    }
+  }
+  return chosen;
+}
+
 class ImagePlanner {
  public:
   ImagePlanner(
-      Image& image, const Headers& headers, Draft& draft, ImagePlan& out)
+      const Image& image, const StoredLevel* level,
+      std::span<const OpenSheet> sheets, Draft& draft, ImagePlan& out)
       : image_(image),
+        level_(level),
+        sheets_(sheets),
         draft_(draft),
         options_(draft.options),
         request_(draft.request),
-        out_(out),
-        headers_(headers),
-        rendering_(render(headers_)) {}
+        out_(out) {}
 
   void plan() {
     choose_channels();
@@ -56,23 +94,6 @@ class ImagePlanner {
   }
 
  private:
-  Rendering render(const Headers& headers) const {
-    if (options_.components) return {headers, {}, Color::Raw};
-    return {headers, image_.hints, request_.color, request_.is_signed};
-  }
-
-  // Where every byte is needed, one round fetches them, whatever the tiles are.
-  // False while they are lacking.
-  bool want_if_whole(Codestream::Access& access) const {
-    const MainHeader& main = headers_.main;
-    u64 samples = min(main.image.area(), u64(1) << 40) * main.components.size();
-    bool whole = !request_.region && !draft_.reduce &&
-                 request_.layers >= main.parameters.layout->layers &&
-                 options_.channels.empty() &&
-                 main.tile_parts.size < 5 * samples + 65536; // else it has junk
-    return !whole || access.reader().want(main.tile_parts);
-  }
-
   [[noreturn]] void fail_as_too_few(u32 levels) const {
     fail(
         Fault::Unsupported, "reduce=", draft_.reduce, ", but it has only ",
@@ -89,7 +110,8 @@ class ImagePlanner {
   }
 
   void choose_channels() {
-    size_t all = rendering_.channels.size();
+    size_t all = 0;
+    for (const OpenSheet& open : sheets_) all += open.rendering.channels.size();
     auto& channels = draft_.channels = options_.channels;
     if (channels.empty()) {
       channels.resize(all);
@@ -107,27 +129,27 @@ class ImagePlanner {
       return values.empty() ? none : values[values.size() > 1 ? i : 0];
     };
     affines_.reserve(channels.size());
+    draft_.affines.reserve(channels.size());
     for (size_t i = 0; i < channels.size(); ++i) {
-      if (channels[i] >= all) {
+      auto [open, index] = find_channel(sheets_, channels[i]);
+      if (!open) {
         fail(
             Fault::Unsupported, "channels has ", channels[i],
             ", but it has only ", all, " channels");
       }
-      out_.type.add(
-          rendering_.channels[channels[i]].result, image_.hints.bytes);
+      out_.type.add(open->rendering.channels[index].result, open->hints.bytes);
       affines_.push_back(
           {pick(request_.scale, i, 1), pick(request_.offset, i, 0) + 0.f,
            request_.low + 0.f, request_.high + 0.f}); // -0 + 0 is 0
+      Affine& first = draft_.affines.emplace_back(
+          options_.blends() ? kIdentity : affines_.back());
+      if (const auto& values = open->hints.values) {
+        first = composed(*values, first); // they come before any blend
+        out_.type.add_mapped();
+      }
     }
-    draft_.affines = affines_;
-    if (options_.blends()) draft_.affines.assign(channels.size(), kIdentity);
-    if (const auto& values =
-            image_.hints.values) { // they come before any blend
-      for (Affine& affine : draft_.affines) affine = composed(*values, affine);
-      out_.type.add_mapped();
-    } else if (
-        options_.type && !options_.scaled && !options_.clipped &&
-        !out_.type.fits(*options_.type)) {
+    if (options_.type && !options_.scaled && !options_.clipped &&
+        !out_.type.is_mapped() && !out_.type.fits(*options_.type)) {
       fail(
           Fault::Unsupported,
           "dtype cannot hold its stored values; widen it, or give scale or "
@@ -136,19 +158,25 @@ class ImagePlanner {
     out_.channels = u32(channels.size());
   }
 
-  // At full resolution.
+  // The level's, with no reduce.
   Rect pixels() const {
-    if (!image_.mosaic) return rendering_.pixels;
-    return {0, 0, image_.mosaic->width, image_.mosaic->height};
+    return level_ ? Rect{0, 0, level_->width, level_->height}
+                  : rendering_.pixels;
   }
+  // What is asked for, in the finest level's pixels.
   Region region() const {
-    return request_.region.value_or(
-        Region{0, 0, pixels().height(), pixels().width()});
+    return level_ ? region_of(image_, request_)
+                  : request_.region.value_or(
+                        Region{0, 0, pixels().height(), pixels().width()});
   }
 
   void choose_reduction() {
-    const char* irreducible = rendering_.irreducible();
-    u32 most = image_.mosaic ? image_.mosaic->levels() : 32;
+    const char* irreducible = nullptr;
+    u32 most = 32;
+    for (const OpenSheet& open : sheets_) {
+      if (!irreducible) irreducible = open.irreducible();
+      most = min(most, open.levels(32));
+    }
     u32& reduce = draft_.reduce = request_.reduce.value_or(0);
     if (reduce && irreducible) {
       fail(Fault::Unsupported, irreducible, " do not survive reduce");
@@ -157,15 +185,19 @@ class ImagePlanner {
     if (options_.nearest) return; // a lower resolution is itself a blend
     // Lower resolutions lose the uint32 values that wrap: see Plane::wraps.
     if (request_.reduce || irreducible || !out_.type.fits(I32)) return;
-    auto [height, width] = *options_.size;
-    while (reduce < most && ceil_shift(region().height, reduce + 1) >= height &&
-           ceil_shift(region().width, reduce + 1) >= width) {
-      ++reduce;
-    }
     // The tiles have the last word, but a region may touch none.
-    for (u32 c = 0; c < headers_.main.components.size(); ++c) {
-      reduce =
-          min<u32>(reduce, headers_.main.parameters.coding.find(c)->levels);
+    for (const OpenSheet& open : sheets_) {
+      const MainHeader& main = open.headers.main;
+      for (u32 c = 0; most && c < main.components.size(); ++c) {
+        const Coding* coding = main.parameters.coding.find(c);
+        most = min(most, open.levels(coding ? coding->levels : 0));
+      }
+    }
+    while (reduce < most &&
+           is_enough(
+               image_, options_, region(), std::ldexp(dy_, i32(reduce + 1)),
+               std::ldexp(dx_, i32(reduce + 1)))) {
+      ++reduce;
     }
   }
 
@@ -177,34 +209,80 @@ class ImagePlanner {
     }
     draft_.channels.resize(1);
     check_samples(1, samples);
-    Codestream::Access access(image_.first(), draft_.attempt);
-    if (want_if_whole(access)) add_components(draft_, access);
+    Codestream::Access access(*image_.codestream, draft_.attempt);
+    if (want_if_whole(draft_, access)) add_components(draft_, access);
     out_.height = out_.channels = draft_.piece.rows = 1;
     out_.width = u32(samples);
     draft_.pieces.push_back(std::move(draft_.piece));
   }
 
-  // A lower resolution's sample i lies on full-resolution pixel i << reduce,
-  // not in the middle of the pixels that it stands for.
-  Axis axis(i64 start, i64 length, i64 first, u32 inputs, u32 outputs) const {
-    double scale = std::ldexp(1., -i32(draft_.reduce));
-    double step = double(length) / outputs;
-    double origin = (double(start) + step / 2 - 0.5) * scale - double(first);
-    return {inputs, outputs, float(origin), float(step * scale)};
+  // One direction of a resize.
+  struct Span {
+    i64 start, length; // in the finest level's pixels, from its edge
+    i64 finest;        // how many of those there are
+    i64 low, high;     // the level's own pixels
+    double downsample;
+    u32 outputs;
+    u32 cell; // the side of a slide's tiles, or 0
+  };
+  Span span(bool down) const {
+    Region r = region();
+    Rect own = pixels();
+    const StoredLevel* finest = image_.finest();
+    const Cells* cells =
+        image_.levels.size() > 1 ? &sheets_[0].sheet->cells : nullptr;
+    auto [rows, columns] = *options_.size;
+    if (down) {
+      return {
+          r.y, r.height, finest ? finest->height : own.height(), own.y0, own.y1,
+          dy_, rows,     cells ? cells->cell_height : 0};
+    }
+    return {r.x, r.width, finest ? finest->width : own.width(), own.x0, own.x1,
+            dx_, columns, cells ? cells->cell_width : 0};
   }
 
-  // The start and length, in reduced samples, of all that a resize needs of the
-  // pixels from `start` on. The image's own pixels are `low` up to `high`.
-  std::pair<i64, i64> inputs(
-      i64 start, i64 length, i64 low, i64 high, u32 outputs) const {
+  // A stored level's pixel lies in the middle of those that it stands for. But
+  // a wavelet's sample i lies on that level's pixel i << reduce.
+  Axis axis(const Span& s, i64 first, u32 inputs) const {
+    double scale = std::ldexp(1., -i32(draft_.reduce));
+    double step = double(s.length) / s.outputs / s.downsample;
+    double start = double(s.low) + double(s.start) / s.downsample;
+    double origin = (start + step / 2 - 0.5) * scale - double(first);
+    return {inputs, s.outputs, float(origin), float(step * scale)};
+  }
+
+  // The whole pixels of a coarser level that hold the span and its outputs'
+  // centres. They pass the level's edge only where the span passes the image's.
+  static std::pair<i64, i64> coarse_pixels(const Span& s) {
+    constexpr double kSlack = 1e-6; // against rounding
+    i64 end = s.start + s.length;
+    double step = double(s.length) / s.outputs / s.downsample;
+    double reach = max(0.5 - step / 2, 0.) - kSlack;
+    i64 start = i64(std::floor(double(s.start) / s.downsample - reach));
+    i64 stop = i64(std::ceil(double(end) / s.downsample + reach));
+    if (s.start >= 0) start = max<i64>(start, 0);
+    start = s.start < s.finest ? min(start, s.high - 1) : max(start, s.high);
+    if (end <= s.finest) stop = min(stop, end > 0 ? s.high : 0);
+    return {start, max(stop, start + 1)};
+  }
+
+  // The start and length, in reduced samples, of all that a resize needs.
+  std::pair<i64, i64> inputs(const Span& s) const {
     const u32 reduce = draft_.reduce;
-    const i64 unit = i64(1) << reduce, stop = start + length;
+    const i64 unit = i64(1) << reduce, low = s.low, high = s.high;
+    auto [start, stop] =
+        s.downsample == 1 ? std::pair(low + s.start, low + s.start + s.length)
+                          : coarse_pixels(s);
     auto sample_from = [&](i64 pixel) { return (pixel + unit - 1) >> reduce; };
     i64 first = start >> reduce, end = sample_from(stop);
     // The last output may lie between two samples. But a region that ends on
     // the grid stops there, since the next sample may cost another tile.
-    double last_output = double(stop) - (double(length) / outputs + 1) / 2;
-    end += stop % unit && stop > low && last_output > double((end - 1) * unit);
+    double last_output =
+        double(low) - 0.5 +
+        (double(s.start + s.length) - double(s.length) / s.outputs / 2) /
+            s.downsample;
+    end += stop % (s.cell ? s.cell : unit) && stop > low &&
+           last_output > double((end - 1) * unit) + 1e-6;
     // Rounding must not bring the fill into the image, nor the reverse.
     if (start >= low) first = max(first, sample_from(low));
     if (start >= high) first = max(first, sample_from(high));
@@ -215,10 +293,10 @@ class ImagePlanner {
     return {first - sample_from(low), end - first};
   }
 
-  // What is decoded, in the reduced image.
+  // What is decoded, in the reduced level.
   Region reduced_region() const {
     u32 reduce = draft_.reduce;
-    Rect full = pixels(), reduced = full.reduced(reduce);
+    Rect reduced = pixels().reduced(reduce);
     if (!request_.region) return {0, 0, reduced.height(), reduced.width()};
     Region r = *request_.region;
     if (!options_.size) {
@@ -226,9 +304,8 @@ class ImagePlanner {
           r.y >> reduce, r.x >> reduce, ceil_shift(r.height, reduce),
           ceil_shift(r.width, reduce)};
     }
-    auto [rows, columns] = *options_.size;
-    auto [y, height] = inputs(full.y0 + r.y, r.height, full.y0, full.y1, rows);
-    auto [x, width] = inputs(full.x0 + r.x, r.width, full.x0, full.x1, columns);
+    auto [y, height] = inputs(span(true));
+    auto [x, width] = inputs(span(false));
     return {y, x, height, width};
   }
 
@@ -245,7 +322,7 @@ class ImagePlanner {
     }
 
     std::vector<u32> strips{out_.height};
-    if (!options_.size && !image_.mosaic) {
+    if (!options_.size && !level_) {
       strips = strips_of_tiles(headers_.main, rendering_, draft_.reduce, r);
       if (request_.flip_y) std::ranges::reverse(strips);
     }
@@ -260,12 +337,8 @@ class ImagePlanner {
       View view = output_view(top, rows);
       if (options_.size) {
         Resize resize{
-            axis(
-                full.x0 + asked.x, asked.width, reduced.x0 + r.x, width,
-                size[1]),
-            axis(
-                full.y0 + asked.y, asked.height, reduced.y0 + r.y, height,
-                size[0]),
+            axis(span(false), reduced.x0 + r.x, width),
+            axis(span(true), reduced.y0 + r.y, height),
             out_.channels,
             view.offset,
             view.x_stride,
@@ -313,6 +386,7 @@ class ImagePlanner {
     add_region(
         {r.y + y.inputs_before, r.x, y.inputs, r.width},
         {Buffer::Canvas, 0, channels, pitch, 1});
+    resize.has_nodata = draft_.has_nodata;
     draft_.piece.resize = std::move(resize);
   }
 
@@ -337,97 +411,23 @@ class ImagePlanner {
     fill(0, top, left, bottom);
     fill(right, top, r.width, bottom);
     fill(0, bottom, r.width, r.height);
-    if (image_.mosaic) return add_cells(inside, view.at(left, top));
-    Codestream::Access access(image_.first(), draft_.attempt);
-    if (!want_if_whole(access)) return;
+    if (level_)
+      return add_placements(draft_, sheets_, inside, view.at(left, top));
+    Codestream::Access access(*image_.codestream, draft_.attempt);
+    if (!want_if_whole(draft_, access)) return;
     add_codestream(draft_, access, rendering_, inside, view.at(left, top));
   }
 
-  void add_cells(const Rect& window, const View& view) {
-    const Mosaic& mosaic = *image_.mosaic;
-    u32 width = ceil_shift(mosaic.cell_width, draft_.reduce);
-    u32 height = ceil_shift(mosaic.cell_height, draft_.reduce);
-    Rect grid{
-        window.x0 / width, window.y0 / height, ceil_div(window.x1, width),
-        ceil_div(window.y1, height)};
-    auto area = [&](u32 x0, u32 y0, u32 x1, u32 y1) {
-      return window & Rect{x0 * width, y0 * height, x1 * width, y1 * height};
-    };
-    auto corner = [&](const Rect& r) {
-      return view.at(r.x0 - window.x0, r.y0 - window.y0);
-    };
-    auto fill = [&](const Rect& r) {
-      draft_.fill(corner(r), r.width(), r.height(), out_.channels);
-    };
-
-    // Only the rows that have cells are visited, and each gap is filled whole.
-    const u64 columns = mosaic.columns();
-    const u32 last = mosaic.find(grid.y1 * columns);
-    u32 top = grid.y0;
-    for (u32 first; (first = mosaic.find(top * columns)) < last;) {
-      u32 y = u32(mosaic.places[first] / columns), left = grid.x0;
-      fill(area(grid.x0, top, grid.x1, y));
-      u32 end = mosaic.find(y * columns + grid.x1);
-      for (u32 i = mosaic.find(y * columns + grid.x0); i < end; ++i) {
-        u32 x = u32(mosaic.places[i] % columns);
-        Rect r = area(x, y, x + 1, y + 1);
-        Rect part{
-            r.x0 - x * width, r.y0 - y * height, r.x1 - x * width,
-            r.y1 - y * height};
-        if (!try_cell(i, part, corner(r))) continue;
-        fill(area(left, y, x, y + 1));
-        left = x + 1;
-      }
-      fill(area(left, y, grid.x1, y + 1));
-      top = y + 1;
-    }
-    fill(area(grid.x0, top, grid.x1, grid.y1));
-  }
-
-  // False if the cell has no bytes, or is unreadable and need not be strict.
-  bool try_cell(u32 index, const Rect& window, const View& view) {
-    auto cell = image_.cell(index);
-    if (!cell) return false;
-    size_t kept = cell->kept_bytes();
-    bool opened = false;
-    try {
-      if (!cell->open(draft_.attempt, {draft_.reduce})) return true;
-      opened = true;
-      Codestream::Access access(*cell, draft_.attempt);
-      add_cell(access, window, view);
-    } catch (Error& error) {
-      u64 place = image_.mosaic->places[index];
-      error.cause = text("cell ", place, " of the mosaic: ", error.cause);
-      if (opened || error.fault > Fault::Truncated) throw;
-      draft_.damage(std::move(error));
-    }
-    image_.count_cell_bytes(max(cell->kept_bytes(), kept) - kept);
-    return opened;
-  }
-
-  void add_cell(
-      Codestream::Access& access, const Rect& window, const View& view) {
-    Rendering rendering = render(access.headers());
-    if (!std::ranges::equal(
-            rendering.channels, rendering_.channels, {}, &Channel::result,
-            &Channel::result)) {
-      fail(Fault::Corrupt, "its channels differ from the first cell's");
-    }
-    if (draft_.reduce && rendering.irreducible()) throw TooFewLevels{0};
-    Rect image = rendering.pixels.reduced(draft_.reduce);
-    if (window.x1 > image.width() || window.y1 > image.height()) {
-      fail(Fault::Corrupt, "it is smaller than the container says");
-    }
-    add_codestream(draft_, access, rendering, window, view);
-  }
-
-  Image& image_;
+  const Image& image_;
+  const StoredLevel* level_; // null for one codestream
+  std::span<const OpenSheet> sheets_;
   Draft& draft_;
   const Options& options_;
   const Request& request_;
   ImagePlan& out_;
-  const Headers& headers_;
-  Rendering rendering_;
+  const Headers& headers_ = sheets_[0].headers;
+  const Rendering& rendering_ = sheets_[0].rendering;
+  const double dy_ = level_ ? level_->dy : 1, dx_ = level_ ? level_->dx : 1;
   std::vector<Affine> affines_;
 };
 
@@ -439,6 +439,7 @@ bool within_limit(u64 height, u64 width, u64 channels, const Options& options) {
 }
 
 void ImageTask::attempt(Image& image, Attempt& attempt) {
+  awaits_foreign_ = false;
   try {
     if (request_.known_error) throw *request_.known_error;
     if (unread_.empty()) {
@@ -447,7 +448,7 @@ void ImageTask::attempt(Image& image, Attempt& attempt) {
       if (attempt.is_lacking()) return;
       draft(image, attempt, false);
     }
-    bool incomplete = attempt.is_lacking();
+    bool incomplete = attempt.is_lacking() || awaits_foreign_;
     for (UnreadChunks& chunks : unread_) {
       if (chunks.resolve(out_.pieces[chunks.piece], attempt))
         chunks.offsets = {};
@@ -455,7 +456,7 @@ void ImageTask::attempt(Image& image, Attempt& attempt) {
     if (incomplete) unread_.clear();
   } catch (Error& error) {
     // It may come second to one in the bytes that are lacking.
-    unread_.clear();
+    unread_.clear(), awaits_foreign_ = false;
     out_ = {};
     out_.error = std::move(error);
   }
@@ -482,13 +483,22 @@ void ImageTask::finish_late() {
 
 void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
   Outlook outlook{request_.reduce.value_or(0), request_.region.has_value()};
-  const Headers* headers =
-      image.first().open(attempt, image.mosaic ? Outlook{} : outlook);
-  if (!headers) return;
+  const StoredLevel* level = choose_level(image, request_, options_);
+  std::vector<OpenSheet> sheets;
+  if (!options_.components) {
+    sheets = open_sheets(
+        image, level, attempt, request_.color, request_.is_signed, outlook);
+  } else if (auto* headers = image.codestream->open(attempt, outlook)) {
+    static const Hints kNone;
+    sheets.push_back({nullptr, *headers, kNone, {*headers, kNone, Color::Raw}});
+  }
+  if (sheets.empty()) return;
   out_ = {};
   limits_.restart();
-  Draft draft{options_, request_, attempt, limits_, parsed_, headers_only};
-  ImagePlanner(image, *headers, draft, out_).plan();
+  Draft draft{options_, request_, attempt,     foreign_,
+              limits_,  parsed_,  headers_only};
+  ImagePlanner(image, level, sheets, draft, out_).plan();
+  awaits_foreign_ = draft.awaits_foreign;
   out_.pieces = std::move(draft.pieces);
   out_.warning = std::move(draft.warning);
   out_.late = std::move(draft.late);

@@ -18,11 +18,15 @@ struct ImagePlan {
 // The planning of one image, from round to round.
 class ImageTask {
  public:
-  ImageTask(const Request& request, const Options& options, ImagePlan& out)
-      : request_(request), options_(options), out_(out) {}
+  ImageTask(
+      const Request& request, const Options& options, ForeignCells& foreign,
+      ImagePlan& out)
+      : request_(request), options_(options), foreign_(foreign), out_(out) {}
 
   // The plan is done, but for its `late` blocks, once an attempt lacks nothing.
   void attempt(Image& image, Attempt& attempt);
+  // Whether it needs another attempt, when the foreign cells are decoded.
+  bool awaits_foreign() const { return awaits_foreign_; }
 
   // Any thread may list one entry of `late`. When all are listed, finish.
   const Piece& list_late(size_t index);
@@ -33,10 +37,11 @@ class ImageTask {
 
   const Request& request_;
   const Options& options_;
+  ForeignCells& foreign_;
   ImagePlan& out_;
   Limits limits_{options_.max_samples};
   u32 drafts_ = 0;
-  bool parsed_ = false;
+  bool parsed_ = false, awaits_foreign_ = false;
   std::vector<UnreadChunks> unread_; // all that a finished draft still needs
 };
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <span>
@@ -52,11 +53,17 @@ struct Block {
 
 // The blocks of a band that the output depends on: `columns` by `rows` of them
 // in raster order, which tile `area`. If none has any pass, they are left out
-// (`columns` is 0), and the band is all zeros.
+// (`columns` is 0), and the band is all zeros, unless it has a lender.
 struct Band {
+  // A Band with the same area, whose coefficients serve for both. It is in the
+  // same Piece or an earlier one, comes first, and has only classic blocks.
+  struct Lender {
+    u32 piece, band;
+  };
   Rect area;
   u32 first_block, columns, rows;
   float scale; // 9/7: a sample is float(coefficient) * scale
+  std::optional<Lender> lender{};
 };
 
 // One step of synthesis: interleave area.band(0 to 3), lift along the rows,
@@ -110,6 +117,10 @@ struct Target {
   Buffer buffer;
   i64 x_stride, y_stride;
   std::array<Channel, 3> channels;
+
+  i64 element(i64 x, i64 y, u32 c) const {
+    return channels[c].offset + x * x_stride + y * y_stride;
+  }
 };
 
 // Writes `window` of one Plane, or of three consecutive ones, which share a
@@ -119,27 +130,59 @@ struct Store {
   bool mct;
   Rect window;
   Target target;
+  u64 origin = 0; // the same only for the same components of the same tile
+};
+
+// Integers that need no decoding. They may be unaligned, and `data` is the
+// first of a rectangle. The strides count elements.
+struct Pixels {
+  const u8* data;
+  u32 type, step;
+  u64 pitch;
+
+  bool operator==(const Pixels&) const = default;
+  i32 at(u64 index) const {
+    auto load = [&]<class T>(T value) {
+      std::memcpy(&value, data + index * sizeof(T), sizeof(T));
+      return i32(value);
+    };
+    if (type <= I8) return type == U8 ? load(u8()) : load(i8());
+    if (type <= I16) return type == U16 ? load(u16()) : load(i16());
+    return load(i32());
+  }
 };
 
 // Writes `window` of one or three channels from the Components buffer, for what
-// a Store cannot do: sub-sampling, palettes, YCbCr and repeated channels.
+// a Store cannot do: sub-sampling, palettes, YCbCr, repeated channels and
+// no-data. Or it writes them from Pixels, and then it may write to that buffer.
 struct Render {
   // At (x, y), take the column clamp(x * x_num / x_den, area.x0, area.x1 - 1)
   // and the like row of a dense plane of `area`, which starts at `offset`. If
   // `entries` is not 0, replace that value v with
   // palettes[palette + clamp(v + index_bias, 0, entries - 1)].
+  // With Pixels, `area` is the window, `offset` picks the channel, and v is the
+  // element less `centre`, modulo 2^32.
   struct Input {
     i64 offset;
     Rect area;
     u8 x_num, x_den, y_num, y_den;
     u32 palette, entries;
     i32 index_bias;
+    i32 centre = 0;
+    // Where v is this, the element is the fill of the output's `channel`.
+    std::optional<i32> nodata{};
+    u32 channel = 0;
   };
   u32 channels;
   bool ycbcr; // to_rgb() in float, then nearest()
   Rect window;
   std::array<Input, 3> inputs;
   Target target;
+  std::optional<Pixels> pixels{};
+  // Whether v is interpolated(). Each input then has a `nodata` and the same
+  // `area`, and is enlarged by the same whole factor, x_den, in both
+  // directions.
+  bool linear = false;
 };
 
 // Writes Plan::fill_bits() to `rows` runs of `length` elements, which lie
@@ -148,6 +191,7 @@ struct Fill {
   Buffer buffer;
   i64 offset, pitch, step, length;
   u32 rows, channel;
+  i32 blank = 0; // what the Components buffer gets
 };
 
 // Writes all of Output from the Canvas, which is y.inputs by x.inputs by
@@ -160,17 +204,21 @@ struct Resize {
   i64 offset, x_stride, y_stride, channel_stride;
   std::vector<Affine> affines;
   std::vector<u32> columns{}, rows{};
+  bool has_nodata = false; // then nothing is blended with the fill
 };
 
-// The work for one image: Stores and Fills, then Renders, then the Resize.
-// Between them they write each element of each buffer exactly once. Pieces are
-// independent. An image beyond Options::piece_samples is cut into several, each
-// with some rows of the output. Offsets into Output count from the whole
-// image's first element, and `elements` counts only the piece's own.
+// The work for one image: Stores, Fills and the Renders of Pixels, then the
+// other Renders, then the Resize. Between them they write each element of each
+// buffer exactly once. Pieces are independent, but for lent Bands. An image
+// beyond Options::piece_samples is cut into several, each with some rows of the
+// output. Offsets into Output count from the whole image's first element, and
+// `elements` counts only the piece's own.
 struct Piece {
   u32 image;       // its index in the batch
   u32 group, slot; // its array, and its index in that
   u32 top, rows;
+  // If it lends or borrows, the first of the pieces that are linked to it so.
+  std::optional<u32> cluster{};
   bool deep = false; // whether 32 bits of arithmetic are too few for it
   std::array<i64, 3> elements{}; // by Buffer
 
@@ -185,7 +233,7 @@ struct Piece {
   std::vector<i32> palettes;
   std::optional<Resize> resize;
 
-  // What the Chunks of files point into.
+  // What the Chunks and Pixels of files point into.
   std::vector<std::shared_ptr<const u8[]>> bytes_read;
 
   std::span<const Chunk> chunks_of(const Block& block) const {
@@ -220,9 +268,12 @@ struct Plan {
   FillValue fill_of(u32 channel) const {
     return fill[fill.size() > 1 ? channel : 0];
   }
+  u32 fill_bits(Buffer buffer, u32 channel) const {
+    return is_finished(buffer, nearest) ? fill_of(channel).bits : u32(ABSENT);
+  }
   u32 fill_bits(const Fill& f) const {
-    if (is_finished(f.buffer, nearest)) return fill_of(f.channel).bits;
-    return f.buffer == Buffer::Canvas ? u32(ABSENT) : 0;
+    if (f.buffer == Buffer::Components) return u32(f.blank);
+    return fill_bits(f.buffer, f.channel);
   }
 };
 

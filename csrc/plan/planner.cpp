@@ -1,9 +1,11 @@
 #include "plan/planner.h"
 
-#include <cfloat>
+#include <limits>
+#include <numeric>
 #include <stdexcept>
 
 #include "plan/image_plan.h"
+#include "plan/lending.h"
 
 namespace j2k {
 namespace {
@@ -22,7 +24,7 @@ bool holds(Type type, double value) {
   }
   double size = std::abs(value);
   return !std::isfinite(size) ||
-         (size <= FLT_MAX &&
+         (size <= std::numeric_limits<float>::max() &&
           encode(float(size), type) != encode(INFINITY, type));
 }
 
@@ -211,23 +213,36 @@ void add_work(const Piece& piece, Workload& total) {
 std::vector<ImagePlan> plan_images(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
     const Options& options, ThreadPool& pool, Fetcher& fetcher,
-    Workload& work) {
+    const DecodeForeign& decode, Workload& work) {
   std::vector<ImagePlan> planned(count);
   struct Waiting {
     std::shared_ptr<Image> image;
     ImageTask task;
   };
   std::vector<std::unique_ptr<Waiting>> waiting(count);
-  fetcher.run(count, [&](size_t i, Attempt& attempt) {
-    if (!waiting[i]) {
-      waiting[i].reset(
-          new Waiting{image(i), {options.request(i), options, planned[i]}});
-    }
-    waiting[i]->task.attempt(*waiting[i]->image, attempt);
-    if (attempt.is_lacking() || !planned[i].late.empty()) return;
-    waiting[i].reset();
-    for (const Piece& piece : planned[i].pieces) add_work(piece, work);
-  });
+  ForeignCells foreign;
+  std::vector<size_t> left(count);
+  std::iota(left.begin(), left.end(), 0);
+  while (!left.empty()) {
+    fetcher.run(left.size(), [&](size_t n, Attempt& attempt) {
+      size_t i = left[n];
+      if (!waiting[i]) {
+        waiting[i].reset(new Waiting{
+            image(i), {options.request(i), options, foreign, planned[i]}});
+      }
+      ImageTask& task = waiting[i]->task;
+      task.attempt(*waiting[i]->image, attempt);
+      if (attempt.is_lacking() || task.awaits_foreign() ||
+          !planned[i].late.empty())
+        return;
+      waiting[i].reset();
+      for (const Piece& piece : planned[i].pieces) add_work(piece, work);
+    });
+    std::erase_if(left, [&](size_t i) {
+      return !waiting[i] || !waiting[i]->task.awaits_foreign();
+    });
+    if (!left.empty()) foreign.decode(decode);
+  }
 
   std::vector<std::pair<size_t, size_t>> late;
   for (size_t i = 0; i < count; ++i) {
@@ -259,11 +274,12 @@ bool PlannedBatch::unchanged_without(std::span<const u32> failed) const {
 
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
-    const Options& options, ThreadPool& pool, RemoteReads remote) {
+    const Options& options, ThreadPool& pool, RemoteReads remote,
+    const DecodeForeign& decode) {
   PlannedBatch plan;
   Fetcher fetcher(pool, std::move(remote));
   std::vector<ImagePlan> planned =
-      plan_images(count, image, options, pool, fetcher, plan.workload);
+      plan_images(count, image, options, pool, fetcher, decode, plan.workload);
   refuse_mixed_signs(planned, options);
   plan.planar = options.planar, plan.nearest = options.nearest;
   choose_type(plan, planned, options);
@@ -285,6 +301,9 @@ PlannedBatch make_plan(
       }
     }
   }
+  // Only images that the caller holds can come twice.
+  if (options.keep_parses)
+    plan.workload.classic_bytes -= lend_bands(plan, options, pool);
   plan.errors.reserve(count);
   plan.warnings.reserve(count);
   for (ImagePlan& image : planned) {

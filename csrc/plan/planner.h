@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/thread_pool.h"
+#include "plan/foreign.h"
 #include "plan/options.h"
 #include "plan/types.h"
 
@@ -32,6 +33,7 @@ struct PlannedBatch : Plan {
 // type cannot hold is a std::invalid_argument.
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
-    const Options& options, ThreadPool& pool, RemoteReads remote = {});
+    const Options& options, ThreadPool& pool, RemoteReads remote = {},
+    const DecodeForeign& decode = {});
 
 } // namespace j2k

@@ -7,9 +7,6 @@
 namespace j2k {
 namespace {
 
-// It leaves the entries of a table of Values as they are.
-constexpr Range kTableEntries{1 << 30, 0, 1 << 30};
-
 // Stores the components in the Components buffer, and renders from there.
 class RenderBuilder {
  public:

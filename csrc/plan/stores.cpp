@@ -148,6 +148,7 @@ void StoreBuilder::add_tile(Tile& tile) {
       if (!sink.wanted) continue;
       channel = {true, sink.corner(window).offset, sink.range, sink.affine};
     }
+    store.origin = (access_.serial() << 16 | tile.index()) << 14 | c;
     draft_.piece.stores.push_back(store);
   }
   add_planes(draft_, access_, tile, windows, offsets_);

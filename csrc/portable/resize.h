@@ -1,4 +1,5 @@
-// The arithmetic of `size`: a triangle filter, widened when it shrinks.
+// The arithmetic of `size`, a triangle filter that is widened when it shrinks,
+// and of enlarging a stack's coarser bands.
 #pragma once
 
 #include "portable/sample.h"
@@ -47,13 +48,47 @@ FN float total_weight(Taps taps) {
 
 // `sum` is the filtered canvas, with 0 for ABSENT, and `absent` the filtered
 // mask of those elements. The image is scaled, then blended with the fill.
-FN u32
-resized_element(float sum, float absent, Affine a, FillValue fill, u32 type) {
+// With no-data there is no such blend: whichever has the larger share wins.
+FN u32 resized_element(
+    float sum, float absent, Affine a, FillValue fill, u32 type,
+    bool has_nodata) {
   if (absent == 0.f) return encode(apply(sum, a), type);
   float present = 1.f - absent;
-  if (present < 1e-5f) return fill.bits;
-  float x = mul(apply(sum / present, a), present);
-  return encode(mad(fill.number, absent, x), type);
+  // An even split is common, so the limit keeps clear of its rounding.
+  if (present < (has_nodata ? 0.4999f : 1e-5f)) return fill.bits;
+  float x = apply(sum / present, a);
+  return encode(
+      has_nodata ? x : mad(fill.number, absent, mul(x, present)), type);
+}
+
+// Pixel i of a grid that is `factor` times finer lies in the sample `own`, and
+// leans towards `other` by `weight`. Both are within [low, high).
+struct Lean {
+  u32 own, other;
+  float weight;
+};
+
+// `unit` is 0.5 / factor, which only the host rounds dependably.
+FN Lean lean_of(u32 i, u32 factor, float unit, u32 low, u32 high) {
+  u32 own = i / factor;
+  i32 offset = i32(2 * (i - own * factor) + 1) - i32(factor);
+  u32 other = offset < 0 ? max(own, 1u) - 1 : own + 1;
+  return Lean{
+      min(max(own, low), high - 1), min(max(other, low), high - 1),
+      mul(float(max(offset, -offset)), unit)};
+}
+
+// Bilinear, and rounded. A neighbour with no data counts as `own`, and only a
+// sample with no data gives `nodata`. Samples have at most 30 bits.
+FN i32 interpolated(
+    i32 own, i32 beside, i32 under, i32 diagonal, float x, float y,
+    i32 nodata) {
+  float b = float(beside == nodata ? 0 : i32(u32(beside) - u32(own)));
+  float u = float(under == nodata ? 0 : i32(u32(under) - u32(own)));
+  float d = float(diagonal == nodata ? 0 : i32(u32(diagonal) - u32(own)));
+  float top = mul(b, x), bottom = u + mul(d - u, x);
+  i32 change = nearest(top + mul(bottom - top, y)), v = add(own, change);
+  return own == nodata ? own : v == nodata ? add(v, change < 0 ? 1 : -1) : v;
 }
 
 } // namespace j2k

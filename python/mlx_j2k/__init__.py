@@ -21,6 +21,7 @@ from ._loader.loader import Loader
 from ._prepared import Prepared
 from ._read.file import File
 from ._result import Group, Pending, Result
+from ._stack import from_array, stack
 
 __version__ = "0.1.0"
 
@@ -48,8 +49,10 @@ __all__ = [
     "decode_components",
     "device_info",
     "dicom",
+    "from_array",
     "open",
     "prepare",
+    "stack",
     "submit",
     "tiff",
     "to_dlpack",

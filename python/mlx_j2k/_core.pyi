@@ -87,23 +87,41 @@ class Source:
 
 def same_version(a: Sequence[int], b: Sequence[int], /) -> bool: ...
 
+class Foreign:
+    def __init__(
+        self,
+        bytes: int,
+        signed: bool,
+        bits: int,
+        channels: int,
+        converts: bool,
+        codec: Any,
+    ) -> None: ...
+
+class Sheet:
+    def __init__(
+        self,
+        sides: Sequence[int],
+        files: list[Source],
+        extents: _Integers,
+        starts: NDArray[np.uint32] | None,
+        file_of: NDArray[np.uint32] | None,
+        corners: NDArray[np.int32] | None,
+        hints: Hints,
+        fit: tuple[int, bool, int | None],
+        foreign: Foreign | None,
+        like: Image | None,
+        name: str,
+    ) -> None: ...
+
 class Image:
     def __init__(self, source: Source, hints: Hints, index: bytes | None) -> None: ...
     @staticmethod
-    def mosaic(
-        source: Source,
-        extents: _Integers,
-        starts: _Integers,
-        places: _Integers,
-        shape: Sequence[int],
-        cell: Sequence[int],
-        hints: Hints,
-        like: Image | None,
-    ) -> Image: ...
+    def placed(levels: list[Any], tolerance: float, /) -> Image: ...
     def index_so_far(self, wait: bool) -> bytes | None: ...
     def whole_index(self, fetch: _Fetch, /) -> bytes: ...
     @property
-    def is_mosaic(self) -> bool: ...
+    def is_placed(self) -> bool: ...
     def describe(self, fetch: _Fetch, /) -> _Description: ...
     def components(
         self, reduce: int, fetch: _Fetch, /
@@ -195,6 +213,7 @@ def plan(
     keep_parses: bool,
     corrupt: dict[int, str],
     fetch: _Fetch | None = None,
+    decode: Callable[[Any], Any] | None = None,
 ) -> Plan: ...
 def split(
     plan: Plan,

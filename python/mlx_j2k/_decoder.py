@@ -17,6 +17,7 @@ import mlx.core as mx
 from . import _core, _devices, _image, _options, _transfer
 from ._auto import Auto, GpuFailed
 from ._backend import Backend, Finish, Job, Start
+from ._codecs import HostDecoder
 from ._cpu import Cpu, simd_level
 from ._devices import Stream, StreamLike
 from ._errors import BackendUnavailableError, CorruptError, first_of
@@ -116,6 +117,7 @@ class Decoder:
             stream = _devices.gpu_device() if insists_on_gpu else mx.default_device()
         self._stream = _devices.check_stream(stream)
         self._resources = Resources(self._threads or _cores(), self._cache_limit)
+        self._codecs = HostDecoder(self._threads or _cores())
         self._cpu = Cpu(self._resources, simd_level())
         self._closed = False
         self._backends: dict[int, Backend] = {}  # by the index of a GPU
@@ -163,7 +165,7 @@ class Decoder:
                 f"[decode_components] Expected one source, got {type(source).__name__}."
             )
         options: dict[str, Any] = {"reduce": reduce, "layers": layers, "stream": stream}
-        mosaic = isinstance(source, Image) and source._native.is_mosaic
+        mosaic = isinstance(source, Image) and source._native.is_placed
         if mosaic:
             options |= {"color": "raw", "layout": "NCHW"}
         prepared = self._prepare([source], options, components=not mosaic)
@@ -339,6 +341,7 @@ class Decoder:
             keep,
             causes,
             self._connections,
+            self._codecs,
         )
         resources.count(
             parses=plan.parses,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._errors import DecodeError, ReadError, UnsupportedError, error_of
 from ._fork import is_forked, unlocked_cached_property
+from ._placements import Hints, Level, Pyramid
 from ._read.blobs import Connections
 from ._read.file import File, name_of_file
 from ._read.index import seal, unseal
@@ -23,55 +24,33 @@ _T = TypeVar("_T")
 _Path = str | os.PathLike[str]
 
 
-class Grid(NamedTuple):
-    """See Mosaic in csrc/codestream/image.h.
-
-    `like`, or else the first cell that has bytes, describes the channels.
-    """
-
-    starts: NDArray[np.int64]
-    places: NDArray[np.int64]
-    shape: tuple[int, int]
-    tile_shape: tuple[int, int]
-    like: "Image | None"
-
-
-class Values(NamedTuple):
-    """What the stored values stand for: see Values in csrc/codestream/image.h."""
-
-    scale: float = 1
-    offset: float = 0
-    low: float = -np.inf
-    high: float = np.inf
-    table: NDArray[np.int32] = np.empty(0, np.int32)
-    first: int = 0
-
-
 class Recipe(NamedTuple):
     """All that an Image is made from, and so what is pickled."""
 
-    place: Place
+    place: Place  # with a pyramid, it gives only the name
     known: bytes | None = None  # its version and headers, as the body of an index
-    # A container's word: see Hints in csrc/codestream/image.h.
-    color: str = "auto"
-    signed: bool | None = None
-    least_bytes: int = 1
-    grid: Grid | None = None
-    values: Values | None = None
+    hints: Hints = Hints()
+    pyramid: Pyramid | None = None
 
     def build(self) -> _core.Image:
-        hints = _core.Hints(
-            _core.Color[self.color], self.signed, self.least_bytes, self.values
-        )
-        source, extents = self.place.build(), self.place.extents
-        if self.grid is None or extents is None:
-            try:
-                return _core.Image(source, hints, self.known)
-            except _core.Failure as failure:  # a bad index fails like a bad file
-                error = error_of(*failure.args)
-            return Recipe(self.place.failing(type(error), str(error))).build()
-        like = self.grid.like._native if self.grid.like else None
-        return _core.Image.mosaic(source, extents, *self.grid[:4], hints, like)
+        if self.pyramid:
+            return self.pyramid.build()
+        try:
+            return _core.Image(self.place.build(), self.hints.build(), self.known)
+        except _core.Failure as failure:  # a bad index fails like a bad file
+            error = error_of(*failure.args)
+        return Recipe(self.place.failing(type(error), str(error))).build()
+
+
+def placed(
+    levels: Sequence[Level],
+    name: str | None,
+    tolerance: float = 0,
+    icc: bytes | None = None,
+) -> "Image":
+    """An image of these levels, the finest first. Nothing is read."""
+    pyramid = Pyramid(tuple(levels), tolerance, icc)
+    return Image(Recipe(Place(b"", name), pyramid=pyramid))
 
 
 def _recipe_of(source: Any) -> Recipe:
@@ -136,10 +115,10 @@ class Image:
         take them. Finding them reads the header of each tile.
         """
         place = self._recipe.place
-        if self._recipe.grid or (isinstance(place.blob, bytes) and not place.failure):
+        if isinstance(place.blob, bytes) and not place.failure:
             raise UnsupportedError(
                 "[index] Expected one codestream from a path or a File, got "
-                + ("a mosaic of them." if self._recipe.grid else "one in memory.")
+                + ("a mosaic of them." if self._recipe.pyramid else "one in memory.")
             )
         return seal(self._ask(_core.Image.whole_index))
 
@@ -181,7 +160,8 @@ class Image:
     @property
     def icc(self) -> bytes | None:
         """The ICC profile, which decoding does not apply."""
-        return self._description["icc"]
+        pyramid = self._recipe.pyramid
+        return (pyramid and pyramid.icc) or self._description["icc"]
 
     def __reduce__(self) -> tuple[type["Image"], tuple[Recipe]]:
         # In a forked child, a thread that is gone may hold the lock for ever.

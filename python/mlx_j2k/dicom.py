@@ -1,21 +1,24 @@
-"""JPEG 2000 and HTJ2K frames in DICOM files, through pydicom."""
+"""The frames of DICOM files, through pydicom."""
 
 from __future__ import annotations
 
 import io
 import os
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ._codecs import Codec
 from ._containers.base import Container, OtherCompressionError
 from ._containers.dicom_series import Series
 from ._containers.dicom_values import ValuesName, check_values, values_of
+from ._containers.tiff_color import GIVEN_COLORS
 from ._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
-from ._image import Grid, Image, Recipe
+from ._image import Image, Recipe, placed
+from ._placements import Hints, Level
 from ._read.file import Location, place_of
 from ._read.place import Place
 
@@ -26,7 +29,7 @@ __all__ = ["Frames", "Series", "register"]
 
 _SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
 _PART_2_SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (92, 93))
-_PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+_PIXEL_DATA_TAGS = {"little": b"\xe0\x7f\x10\x00", "big": b"\x7f\xe0\x00\x10"}
 _PIXEL_DATA_VRS = (b"OB", b"OW", b"UN")
 
 
@@ -34,6 +37,8 @@ class Frames(Container):
     """The frames of a DICOM file or `pydicom.Dataset`, as a sequence of `Image`s.
 
     Colour is RGB. From a path, only the header and the frames' positions are read.
+    Besides JPEG 2000 it takes uncompressed frames and, with imagecodecs, JPEG, JPEG
+    Lossless, JPEG-LS and RLE.
 
     Args:
         values: What the frames decode to, before any `size` or `scale`. `"stored"`
@@ -57,18 +62,25 @@ class Frames(Container):
             name = getattr(dataset, "filename", None)
             self._name = name if isinstance(name, str) else "dataset"
             with self._reading("DICOM"):
-                self._describe(dataset, has_pixels="PixelData" in dataset)
-                data = bytes(dataset.PixelData)
-                self._place = Place(data)
-                self._find_frames(io.BytesIO(data))
+                self._take(dataset)
         elif place := place_of(path_or_dataset):
             with self._opened(place, "DICOM") as file:
                 dataset = read_header(file)
+                if _syntax_of(dataset) == pydicom.uid.DeflatedExplicitVRLittleEndian:
+                    file.seek(0)  # it is one stream, which can only be read whole
+                    self._take(pydicom.dcmread(file, force=True))
+                    return
+                order: Literal["big", "little"] = (
+                    "little" if dataset.original_encoding[1] is not False else "big"
+                )
                 element = file.read(12)  # tag, VR and length
-                self._describe(dataset, has_pixels=element[:4] == _PIXEL_DATA_TAG)
-                if element[4:6] not in _PIXEL_DATA_VRS:  # wrongly saved with no VR
+                self._describe(
+                    dataset, has_pixels=element[:4] == _PIXEL_DATA_TAGS[order]
+                )
+                if element[4:6] not in _PIXEL_DATA_VRS:  # the VR is implicit
+                    element = element[:8]
                     file.seek(-4, os.SEEK_CUR)
-                self._find_frames(file)
+                self._find_frames(file, int.from_bytes(element[-4:], order))
         else:
             raise TypeError(
                 "[Frames] Expected a path or a pydicom.Dataset, "
@@ -85,81 +97,145 @@ class Frames(Container):
         It shows the first focal plane and optical path. Tiles that are missing,
         or in another file of a concatenation, decode to `fill`.
         """
-        dataset = self._dataset
-        if not self._is_slide:
-            if len(self) == 1:
-                return self[0]
-            raise UnsupportedError(
-                self._about(
-                    f"Its {len(self)} frames are not the tiles of one image: "
-                    "it has no Total Pixel Matrix."
-                )
+        if self._is_slide:
+            level = self._level_of()
+            return self._with_values(
+                0,
+                self._name,
+                lambda hints: placed(
+                    [level._replace(sheets=(level.sheets[0]._replace(hints=hints),))],
+                    self._name,
+                ),
             )
+        if len(self) == 1:
+            return self[0]
+        raise UnsupportedError(
+            self._about(
+                f"Its {len(self)} frames are not the tiles of one image: "
+                "it has no Total Pixel Matrix."
+            )
+        )
 
+    def _level_of(self, path: int = 0, color: str | None = None) -> Level:
+        """The first focal plane of a slide, for one of its optical paths.
+
+        `color` is what the decoded frames hold, "rgb" or "ycbcr", if the caller knows.
+        """
+        from ._containers.dicom_header import tiles_of
+
+        dataset = self._dataset
         with self._reading("whole-slide DICOM"):
             shape = (dataset.TotalPixelMatrixRows, dataset.TotalPixelMatrixColumns)
             tile = (dataset.Rows, dataset.Columns)
-            grid = (-(-shape[0] // tile[0]), -(-shape[1] // tile[1]))
-            cells = self._cells(grid, tile)
+            frames, corners = tiles_of(dataset, len(self), path)
+            hints, codec = self._coding(color)
 
-        # Each cell takes its first frame, and each fragment follows its frame.
-        frames = np.flatnonzero(cells >= 0)
-        places, firsts = np.unique(cells[frames], return_index=True)
-        frames = frames[firsts]
-        counts = np.diff(self._starts)[frames]
-        starts = np.append(0, np.cumsum(counts))
-        moves = np.repeat(self._starts[frames] - starts[:-1], counts)
-        extents = self._extents[np.arange(len(moves)) + moves]
-        mosaic = Grid(starts, places, shape, tile, self._model(frames))
-        return self._with_values(0, extents, self._name, mosaic)
+        extents, starts = self._extents[: self._starts[-1]], None
+        if len(extents) == len(self):
+            extents = extents if len(frames) == len(self) else extents[frames]
+        else:  # each fragment follows its frame
+            counts = np.diff(self._starts)[frames]
+            starts = np.append(0, np.cumsum(counts))
+            moves = np.repeat(self._starts[frames] - starts[:-1], counts)
+            extents = extents[np.arange(len(moves)) + moves]
+            starts = starts.astype(np.uint32)
+        sheet = self._sheet(
+            shape,
+            tile,
+            extents,
+            hints,
+            starts=starts,
+            corners=corners,
+            like=self._model(frames),
+        )
+        return Level(shape, (sheet._replace(codec=codec),))
 
     def _item(self, index: int) -> Image:
         extents = self._extents[self._starts[index] : self._starts[index + 1]]
-        return self._with_values(index, extents, f"{self._name}, frame {index}")
+        name = f"{self._name}, frame {index}"
+        shape = self._codec.cell if self._codec else (0, 0)
+        return self._with_values(
+            index, name, lambda hints: self._image(extents, name, hints, shape)
+        )
 
     def _with_values(
-        self,
-        index: int,
-        extents: NDArray[np.int64],
-        name: str,
-        grid: Grid | None = None,
+        self, index: int, name: str, make: Callable[[Hints], Image]
     ) -> Image:
         """An image with this frame's values. If they make no sense, it fails alone."""
         try:
             values = values_of(self._dataset, index, self._values)
         except DecodeError as error:
             return Image(Recipe(Place(b"", name).failing(type(error), str(error))))
-        return self._image(extents, name, grid, values)
+        return make(self._hints._replace(values=values))
 
     def _describe(self, dataset: Dataset, has_pixels: bool) -> None:
-        syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
+        from ._containers.dicom_codecs import SYNTAXES
+
+        syntax = _syntax_of(dataset)
         if not syntax:
             raise CorruptError(self._about("Not DICOM: no Transfer Syntax UID."))
-        if syntax not in _SYNTAXES + _PART_2_SYNTAXES:
-            cause = f"Expected JPEG 2000 Part 1 or HTJ2K, got {syntax.name}."
+        self._is_ours = syntax in _SYNTAXES + _PART_2_SYNTAXES
+        if not self._is_ours and syntax not in SYNTAXES:
+            raise OtherCompressionError(self._about(f"Cannot decode {syntax.name}."))
+        bits = dataset.get("BitsAllocated") or 0
+        if (
+            not self._is_ours
+            and not has_pixels
+            and ("Rows" not in dataset or "BitsStored" not in dataset)
+        ):
+            cause = "It has no Pixel Data of integers."  # a report, say, or floats
             raise OtherCompressionError(self._about(cause))
         if not has_pixels:
             raise TruncatedError(self._about("It has no Pixel Data."))
+        if not self._is_ours and bits not in (1, 8, 16, 32):
+            cause = f"Expected 1, 8, 16 or 32 bits for each sample, got {bits}."
+            raise OtherCompressionError(self._about(cause))
 
         self._dataset = dataset
         self._is_slide = "TotalPixelMatrixRows" in dataset
-        self._color = _color(dataset.PhotometricInterpretation, dataset.SamplesPerPixel)
-        self._signed = bool(dataset.PixelRepresentation)
-        bits = dataset.BitsAllocated
-        self._bytes = 1 if bits <= 8 else 2 if bits <= 16 else 4
+        self._hints, self._codec = self._coding(None)
 
-    def _find_frames(self, file: BinaryIO) -> None:
-        from ._containers.dicom_fragments import find_frames
+    def _coding(self, color: str | None) -> tuple[Hints, Codec | None]:
+        """What gives RGB, or the one stored sample."""
+        from ._containers.dicom_codecs import codec_of
+
+        dataset = self._dataset
+        bits, signed = dataset.BitsAllocated, bool(dataset.PixelRepresentation)
+        size = 1 if bits <= 8 else 2 if bits <= 16 else 4
+        codec, label = None, dataset.PhotometricInterpretation
+        if not self._is_ours:
+            # These name JPEG 2000's own transforms, and at times outlive its decoding.
+            label = "RGB" if label in ("YBR_RCT", "YBR_ICT") else label
+            codec = codec_of(dataset, np.dtype(f"{'ui'[signed]}{size}"), label, color)
+        hint = _color(label, dataset.SamplesPerPixel)
+        if color and hint != "raw":
+            hint = color.replace("rgb", "raw") if codec else GIVEN_COLORS[color]
+        return Hints(hint, signed, size), codec
+
+    def _find_frames(self, file: BinaryIO, length: int) -> None:
+        """`file` stands at the value of Pixel Data, which claims this length."""
+        from ._containers.dicom_codecs import NATIVE
+        from ._containers.dicom_fragments import find_frames, find_native_frames
 
         count = int(self._dataset.get("NumberOfFrames") or 1)
-        self._extents, self._starts, self._wrapping = find_frames(
-            file, self._dataset, count
+        syntax = _syntax_of(self._dataset)
+        self._extents, self._starts, self._wrapping = (
+            find_native_frames(file, self._dataset, count, length)
+            if syntax in NATIVE
+            else find_frames(file, self._dataset, count)
         )
-        if len(self) and self._dataset.file_meta.TransferSyntaxUID in _PART_2_SYNTAXES:
+        if len(self) and syntax in _PART_2_SYNTAXES:
             self._refuse_part_2()
         if len(self) < count:
             cause = f"Expected {count} frames, found {len(self)}."
             raise TruncatedError(self._about(cause))
+
+    def _take(self, dataset: Dataset) -> None:
+        """The frames of a data set that is in memory."""
+        self._describe(dataset, has_pixels="PixelData" in dataset)
+        data = bytes(dataset.PixelData)
+        self._place = Place(data)
+        self._find_frames(io.BytesIO(data), len(data))
 
     def _refuse_part_2(self) -> None:
         """Some writers put this label on plain frames, so the first one decides."""
@@ -172,33 +248,6 @@ class Frames(Container):
         if channels > self._dataset.SamplesPerPixel:
             cause = "Its frames are the components of one codestream (Part 2)."
             raise OtherCompressionError(self._about(cause))
-
-    def _cells(self, grid: tuple[int, int], tile: tuple[int, int]) -> NDArray[np.int64]:
-        """Each frame's cell in the row-major grid, or -1 if it is not shown."""
-        from ._containers.dicom_header import positions_of
-
-        dataset = self._dataset
-        is_full = dataset.get("DimensionOrganizationType") == "TILED_FULL"
-        positions = None if is_full else positions_of(dataset, len(self))
-        if positions is None:
-            first = dataset.get("ConcatenationFrameOffsetNumber")
-            if first is None and len(self) < grid[0] * grid[1]:
-                raise ValueError(f"{len(self)} frames do not fill a grid of {grid}")
-            cells = np.arange(len(self)) + int(first or 0)
-            return np.where(cells < grid[0] * grid[1], cells, -1)
-
-        y, x, depths, paths = positions
-        if (y % tile[0]).any() or (x % tile[1]).any():
-            raise UnsupportedError(self._about("Its tiles do not lie on a grid."))
-        row, column = y // tile[0], x // tile[1]
-        shown = (row >= 0) & (row < grid[0]) & (column >= 0) & (column < grid[1])
-        cells = row * grid[1] + column
-
-        shown &= [path == paths[0] for path in paths]
-        # Within one plane, Z may follow the tissue; only repeated cells mean more.
-        if len(np.unique(cells[shown])) < shown.sum():
-            shown &= [depth == depths[0] for depth in depths]
-        return np.where(shown, cells, -1)
 
 
 def register() -> None:
@@ -219,3 +268,7 @@ def _color(photometric: str, samples: int) -> str:
     if samples == 1:
         return "raw"
     return "ycbcr" if photometric.startswith("YBR") else "auto"
+
+
+def _syntax_of(dataset: Dataset) -> Any:
+    return getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")

@@ -1,26 +1,28 @@
-"""JPEG 2000 tiles in TIFF files and Aperio slides, through tifffile."""
+"""The tiles of TIFF files and Aperio slides, through tifffile."""
 
 from __future__ import annotations
 
 import copy
 import operator
+import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._containers.base import Container, OtherCompressionError
-from ._containers.tiff_color import GIVEN_COLORS, tile_color
+from ._containers.tiff_codecs import codec_of
+from ._containers.tiff_color import GIVEN_COLORS, PHOTOMETRIC_YCBCR, tile_color
 from ._errors import DecodeError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
-from ._image import Grid, Image
+from ._image import Image, placed
+from ._placements import Hints, Level
 from ._read.file import Location, place_of
-from ._read.place import local
+from ._read.place import Place, local
 
 if TYPE_CHECKING:
-    from tifffile import TiffFile, TiffPage
+    from tifffile import TiffFile, TiffFrame, TiffPage
 
 __all__ = ["Tiles"]
 
@@ -32,7 +34,8 @@ class Tiles(Container):
 
     They are as stored: TIFF pads those at the edges, so all decode as one batch.
     A missing one decodes to `fill`. Strips count as tiles, but the last may be
-    shorter. Where a level has several pages, this is the first. No pixels are read.
+    shorter. Where a level has several pages, this is the first, with a warning. No
+    pixels are read. Compressions other than JPEG 2000 need imagecodecs.
 
     `color` says what the decoded tiles hold, "rgb" or "ycbcr"; the result is RGB
     either way. By default the file decides, with a warning if it is ambiguous.
@@ -63,6 +66,7 @@ class Tiles(Container):
             if -len(levels) <= level < len(levels):
                 self._name += f", level {level}" if level else ""
                 self._describe(levels[level].keyframe, color)
+                _warn_of_other_pages(file, level, self._name)
                 return
         raise ValueError(
             self._about(f"Expected a level below {len(levels)}, got {level}.")
@@ -91,65 +95,109 @@ class Tiles(Container):
                 else:
                     yield tiles
 
+    @classmethod
+    def _of_page(
+        cls, place: Place, name: str, page: TiffPage | TiffFrame, color: str | None
+    ) -> Tiles:
+        """Those of any page of a file that is open."""
+        tiles = cls.__new__(cls)
+        tiles._place, tiles._name = place, name
+        with tiles._reading("TIFF"):
+            tiles._describe(page, color)
+        return tiles
+
     def __len__(self) -> int:
         return len(self._extents)
 
     @unlocked_cached_property
     def image(self) -> Image:
         """The whole level as one `Image`: a `region` of it may cross tile borders."""
-        if self._planes > 1:
-            cause = (
-                f"Its tiles lie in {self._planes} separate planes, not in one image."
-            )
-            raise UnsupportedError(self._about(cause))
-        return self._mosaic(self._extents, self._shape, self._name)
+        return placed([self._level], self._name)
+
+    @property
+    def _level(self) -> Level:
+        if self._no_image:
+            raise UnsupportedError(self._about(self._no_image))
+        sheets = (
+            self._sheet(self._shape, self._tile, plane, self._hints, like=self._like)
+            for plane in np.split(self._extents, self._planes)
+        )
+        return Level(self._shape, tuple(sheets))
 
     def _item(self, index: int) -> Image:
         extents, name = self._extents[index : index + 1], f"{self._name}, tile {index}"
-        if not extents[0, 1]:
-            return self._mosaic(extents, self._tile, name)
-        return self._image(extents, name)
-
-    def _mosaic(
-        self, cells: NDArray[np.int64], shape: tuple[int, int], name: str
-    ) -> Image:
-        starts = np.arange(len(cells) + 1)
-        grid = Grid(starts, starts[:-1], shape, self._tile, self._like)
-        return self._image(cells, name, grid)
+        height, width = self._tile
+        if not extents[0, 1] and not self._codec:
+            sheet = self._sheet(
+                self._tile, self._tile, extents, self._hints, like=self._like
+            )
+            return placed([Level(self._tile, (sheet,))], name)
+        if self._in_strips:
+            top = index % -(-self._shape[0] // height) * height
+            height = min(height, self._shape[0] - top)
+        return self._image(extents, name, self._hints, (height, width))
 
     @unlocked_cached_property
     def _like(self) -> Image | None:
         # From the last: if it is stored short, it may have the fewest levels.
         return self._model(np.flatnonzero(self._extents[:, 1])[::-1])
 
-    def _describe(self, page: TiffPage, color: str | None) -> None:
-        if page.compression not in _COMPRESSIONS:
-            name = getattr(page.compression, "name", "unknown")
-            cause = (
-                f"Expected JPEG 2000 compression, got {name} ({page.compression:d})."
-            )
-            raise OtherCompressionError(self._about(cause))
+    def _describe(self, frame: TiffPage | TiffFrame, color: str | None) -> None:
+        page = cast("TiffPage", frame.keyframe)
+        is_ours = page.compression in _COMPRESSIONS
         dtype = np.dtype(np.uint8) if page.dtype == bool else page.dtype
         if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 4:
             cause = f"Expected integers of up to 32 bits, got {dtype}."
-            raise UnsupportedError(self._about(cause))
-        self._signed, self._bytes = dtype.kind == "i", dtype.itemsize
+            raise (UnsupportedError if is_ours else OtherCompressionError)(
+                self._about(cause)
+            )
 
-        separate, depth, height, width, _ = page.shaped
-        self._planes = separate * depth
-        self._shape = (height, width)
+        self._planes, depth, height, width, _ = page.shaped
+        self._shape, self._in_strips = (height, width), not page.is_tiled
         if page.is_tiled:
             self._tile = (page.tilelength, page.tilewidth)
         else:
             self._tile = (page.rowsperstrip, width)
+        is_ycbcr = color == "ycbcr" if color else page.photometric == PHOTOMETRIC_YCBCR
+        self._no_image = ""
+        if depth > 1 or (self._planes > 1 and is_ycbcr):
+            kind = f"{depth} slices of a volume" if depth > 1 else "planes of YCbCr"
+            self._no_image = f"Its tiles lie in separate {kind}, not in one image."
+
+        if not is_ours:
+            try:
+                self._codec = codec_of(page, self._tile, dtype, color)
+            except KeyError as error:
+                name = getattr(page.compression, "name", "unknown")
+                cause = f"Cannot decode {name} ({page.compression:d}): {error.args[0]}."
+                raise OtherCompressionError(self._about(cause)) from None
 
         self._extents = np.array(
-            [page.dataoffsets, page.databytecounts], np.int64
+            [frame.dataoffsets, frame.databytecounts], np.int64
         ).T.copy()
         self._extents[self._extents[:, 0] == 0] = 0  # either zero marks a missing tile
-        if len(self) != np.prod(page.chunked):
+        if len(self) != np.prod(page.chunked) or len(self) % self._planes:
             raise ValueError(f"{len(self)} tiles do not fill a grid of {page.chunked}")
-        self._color = tile_color(page, color, f"[Tiles] {self._name}")
+        if is_ours:
+            color = tile_color(page, color, f"[Tiles] {self._name}")
+        else:
+            color = "ycbcr" if is_ycbcr else "raw"
+        self._hints = Hints(color, dtype.kind == "i", dtype.itemsize)
+
+
+def _warn_of_other_pages(file: TiffFile, level: int, name: str) -> None:
+    """Labels and overviews aside, pages like the first are likely its channels."""
+    first = file.series[0].keyframe
+    alike = [each for each in file.series if each.keyframe.shape == first.shape]
+    own = file.series[0].levels[level]
+    count = own.size // max(own.keyframe.size, 1)
+    count += sum(each.size for each in alike[1:]) // max(first.size, 1)
+    if count > 1:
+        warnings.warn(
+            f"[Tiles] {name}: Taking the first of {count} pages. If they are "
+            "channels, mlx_j2k.Slide opens them all as one image.",
+            stacklevel=3,
+        )
 
 
 def _refuse_loop(file: TiffFile) -> None:

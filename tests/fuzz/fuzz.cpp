@@ -40,7 +40,7 @@ class Choices {
     options.strict = !below(2);
     request.reduce = rarely() ? below(34) / (1 + below(16)) : 0;
     if (rarely()) request.layers = 1 + below(4);
-    options.components = below(16) == 15 && !image.mosaic;
+    options.components = below(16) == 15 && image.codestream;
     if (options.components) return options;
 
     if (below(2)) {
@@ -79,14 +79,7 @@ class Choices {
     if (below(2)) source = nibbled(Medium::Store, "");
     u64 cut = file.size() * below(256) / 256;
     std::vector<Extent> parts{{0, cut}, {cut, file.size() - cut}};
-    if (below(8) == 7) { // three by three places, with one empty cell
-      u32 height = 1 + below(24), width = 1 + below(24);
-      parts.insert(parts.end(), 2, {0, file.size()});
-      std::vector<u64> places{below(2), 2, 3 + below(4), 7 + below(2)};
-      Mosaic mosaic{2 * height + 1, 3 * width, height,          width,
-                    source,         parts,     {0, 2, 2, 3, 4}, places};
-      return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
-    }
+    if (below(4) == 3) return placed(source, std::move(parts), file.size());
     if (below(2)) source.extents = parts;
     if (below(8) == 7) {
       source.extents = {{0, file.size()}};
@@ -103,6 +96,46 @@ class Choices {
   }
 
  private:
+  // Levels of sheets that each have four cells, one of them empty.
+  std::shared_ptr<Image> placed(
+      const Source& source, std::vector<Extent> parts, u64 size) {
+    parts.insert(parts.end(), 2, {0, size});
+    auto columns = std::make_shared<Columns>(Columns{parts, {0, 2, 2, 3, 4}});
+    u32 height = 1 + below(24), width = 1 + below(24);
+    for (u32 i = 0; i < 4; ++i) {
+      i32 y = i32(below(3) * height), x = i32(below(3) * width);
+      if (rarely()) y += i32(below(16)) - 8, x += i32(below(16)) - 8;
+      columns->corners.push_back({y, x});
+    }
+    std::vector<StoredLevel> levels;
+    for (double downsample : {1., 1.5 + below(64) / 16.}) {
+      Cells cells{2 * height + 1, 3 * width,        height,         width,
+                  {source},       columns->extents, columns->starts};
+      if (below(2)) cells.corners = columns->corners;
+      levels.push_back(
+          {cells.height + below(3), cells.width + below(3), downsample,
+           downsample});
+      do {
+        levels.back().sheets.push_back(sheet(cells));
+      } while (levels.back().sheets.size() < 3 && rarely());
+    }
+    return image_of(std::move(levels), columns);
+  }
+
+  std::shared_ptr<Sheet> sheet(const Cells& cells) {
+    Fit fit;
+    if (rarely()) fit.factor = 2 + below(6), fit.linear = below(2);
+    if (rarely()) fit.nodata = below(4);
+    std::optional<Foreign> foreign;
+    if (rarely()) {
+      u32 type = std::array{U8, I8, U16, I16, U32, I32}[below(6)];
+      Precision precision{u8(8 * size_of(type) - below(4)), type % 2 == 1};
+      foreign = {
+          type, 1 + below(4), precision, false, below(2) ? this : nullptr};
+    }
+    return std::make_shared<Sheet>(cells, Hints{}, fit, foreign, nullptr);
+  }
+
   // The file's index, with a few bytes changed.
   Index index(const Source& source, std::span<const u8> file) {
     Codestream codestream(source, true);
@@ -143,11 +176,23 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
   if (choices.rarely()) {
     Options options = choices.options(*image);
     options.piece_samples = 256 + 16 * choices.below(256);
-    stage_for_gpu(plan_of({image}, options, pool, store), pool);
+    stage_for_gpu(plan_of({image}, options, pool, store, decode_foreign), pool);
   }
-  Plan plan = plan_of({image}, choices.options(*image), pool, store);
+  // Two crops of one image may share their bands.
+  Options options = choices.options(*image);
+  Images images{image};
+  if (options.requests[0].region && choices.rarely()) {
+    Region& moved =
+        *options.requests.emplace_back(Request(options.requests[0])).region;
+    moved.y += choices.below(16), moved.x += choices.below(16);
+    options.keep_parses = true;
+    images.push_back(image);
+  }
+  Plan plan = plan_of(images, options, pool, store, decode_foreign);
+  if (images.size() > 1) stage_for_gpu(plan, pool);
   require(
       run_plan(plan, pool, level, 0) == run_plan(plan, pool, level, 0xFF),
       "an output that does not depend on what its memory held");
+  foreign_pixels().clear();
   return 0;
 }

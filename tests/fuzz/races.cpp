@@ -60,9 +60,18 @@ std::shared_ptr<Image> open_seed(const char* path, bool as_mosaic) {
   if (!as_mosaic) return image;
   Description d = description_of(*image);
   extents.resize(4, extents[0]);
-  Mosaic mosaic{2 * d.height,       2 * d.width, d.height,        d.width,
-                Source::file(path), extents,     {0, 1, 2, 3, 4}, {0, 1, 2, 3}};
-  return std::make_shared<Image>(std::move(mosaic), Hints{}, nullptr);
+  auto columns = std::make_shared<Columns>(Columns{extents});
+  Cells cells{2 * d.height, 2 * d.width,          d.height,
+              d.width,      {Source::file(path)}, columns->extents};
+  auto sheet =
+      std::make_shared<Sheet>(cells, Hints{}, Fit{}, std::nullopt, nullptr);
+  // Another codec's cells beside it, as in a stack: the file's bytes, as
+  // pixels.
+  Cells bytes{2, 32, 1, 16, {Source::file(path)}, columns->extents};
+  Foreign format{U8, 1, {8, false}, false, columns.get()};
+  auto other =
+      std::make_shared<Sheet>(bytes, Hints{}, Fit{3, true, 0}, format, nullptr);
+  return image_of({{cells.height, cells.width, 1, 1, {sheet, other}}}, columns);
 }
 
 void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
@@ -80,8 +89,9 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     const std::string& level = levels[caller % levels.size()];
     Options options;
     options.requests.emplace_back().region = {3 * caller, 2 * caller, 20, 20};
+    options.keep_parses = true; // so that equal crops share their bands
     options.requests[0].layers = 1 + caller;
-    PlannedBatch plan = plan_of(shared, options, pool);
+    PlannedBatch plan = plan_of(shared, options, pool, {}, decode_foreign);
     if (!caller)
       for (auto& image : shared) image->forget();
     description_of(*shared[caller % shared.size()]);
@@ -90,7 +100,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     stage_for_gpu(plan, pool);
     memory.trim(caller << 16);
     ThreadPool alone(1);
-    Plan own = plan_of(open_all(), options, alone);
+    Plan own = plan_of(open_all(), options, alone, {}, decode_foreign);
     require(
         arrays && !plan.errors[0] && arrays == run_plan(own, alone, level, 0),
         "shared Images to decode as private ones do");

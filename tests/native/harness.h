@@ -30,9 +30,10 @@ using Images = std::vector<std::shared_ptr<Image>>;
 
 inline PlannedBatch plan_of(
     const Images& images, const Options& options, ThreadPool& pool,
-    RemoteReads remote = {}) {
+    RemoteReads remote = {}, const DecodeForeign& decode = {}) {
   auto image = [&](size_t i) { return images[i]; };
-  return make_plan(images.size(), image, options, pool, std::move(remote));
+  return make_plan(
+      images.size(), image, options, pool, std::move(remote), decode);
 }
 
 inline Description description_of(const Image& image, RemoteReads remote = {}) {

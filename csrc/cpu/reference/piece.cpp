@@ -62,11 +62,14 @@ struct PieceDecoder {
   template <class T>
   Grid<T> band(const Band& band) {
     Grid<Int> coefficients{band.area};
-    for (u32 i = 0; i < band.columns * band.rows; ++i) {
-      const Block& block = piece.blocks[band.first_block + i];
+    // Being plain, it decodes a lender's blocks again.
+    const Piece& owner = band.lender ? plan.pieces[band.lender->piece] : piece;
+    const Band& coded = band.lender ? owner.bands[band.lender->band] : band;
+    for (u32 i = 0; i < coded.columns * coded.rows; ++i) {
+      const Block& block = owner.blocks[coded.first_block + i];
       if (!block.passes) continue;
       BlockJob job{
-          &block, piece.chunks_of(block), &coefficients.at(block.x, block.y),
+          &block, owner.chunks_of(block), &coefficients.at(block.x, block.y),
           band.area.width(), false};
       if (block.style & HT) {
         valid &= kDeep ? decode_deep_ht(job) : decode_ht(job);
@@ -118,8 +121,7 @@ struct PieceDecoder {
     if (!channel.kept) return;
     Format format = plan.format_of(target.buffer);
     buffers.put(
-        target.buffer,
-        channel.offset + x * target.x_stride + y * target.y_stride,
+        target.buffer, target.element(x, y, c),
         element(sample, channel.range, channel.affine, format));
   }
 
@@ -145,12 +147,27 @@ struct PieceDecoder {
     }
   }
 
-  i32 sample(const Render::Input& input, u64 x, u64 y) {
+  i32 sample(const Render& render, const Render::Input& input, u64 x, u64 y) {
     const Rect& area = input.area;
+    auto at = [&](u64 column, u64 row) {
+      column -= area.x0, row -= area.y0;
+      if (const auto& p = render.pixels) {
+        i32 element = p->at(input.offset + row * p->pitch + column * p->step);
+        return i32(u32(element) - u32(input.centre));
+      }
+      return buffers.components()[input.offset + row * area.width() + column];
+    };
+    if (render.linear) {
+      float unit = 0.5f / input.x_den;
+      Lean h = lean_of(u32(x), input.x_den, unit, area.x0, area.x1);
+      Lean v = lean_of(u32(y), input.x_den, unit, area.y0, area.y1);
+      return interpolated(
+          at(h.own, v.own), at(h.other, v.own), at(h.own, v.other),
+          at(h.other, v.other), h.weight, v.weight, *input.nodata);
+    }
     x = std::clamp<u64>(x * input.x_num / input.x_den, area.x0, area.x1 - 1);
     y = std::clamp<u64>(y * input.y_num / input.y_den, area.y0, area.y1 - 1);
-    i64 at = input.offset + i64((y - area.y0) * area.width() + (x - area.x0));
-    i32 v = buffers.components()[at];
+    i32 v = at(x, y);
     if (!input.entries) return v;
     i64 index =
         std::clamp<i64>(i64(v) + u32(input.index_bias), 0, input.entries - 1);
@@ -163,7 +180,7 @@ struct PieceDecoder {
       for (u32 x = window.x0; x < window.x1; ++x) {
         Int v[3]{};
         for (u32 c = 0; c < render.channels; ++c) {
-          v[c] = sample(render.inputs[c], x, y);
+          v[c] = sample(render, render.inputs[c], x, y);
         }
         if (render.ycbcr) {
           float f[3] = {float(v[0]), float(v[1]), float(v[2])};
@@ -171,7 +188,13 @@ struct PieceDecoder {
           for (u32 c = 0; c < 3; ++c) v[c] = whole(f[c]);
         }
         for (u32 c = 0; c < render.channels; ++c) {
-          write(render.target, x - window.x0, y - window.y0, c, v[c]);
+          const Render::Input& input = render.inputs[c];
+          const Target& target = render.target;
+          write(target, x - window.x0, y - window.y0, c, v[c]);
+          if (input.nodata != v[c]) continue;
+          buffers.put(
+              target.buffer, target.element(x - window.x0, y - window.y0, c),
+              plan.fill_bits(target.buffer, input.channel));
         }
       }
     }
@@ -210,7 +233,8 @@ struct PieceDecoder {
       absent = mad(column_absent, w, absent);
     }
     return resized_element(
-        sum, absent, resize.affines[c], plan.fill_of(c), plan.format.type);
+        sum, absent, resize.affines[c], plan.fill_of(c), plan.format.type,
+        resize.has_nodata);
   }
 
   u32 picked(const Resize& resize, u32 x, u32 y, u32 c) {
@@ -248,7 +272,11 @@ struct PieceDecoder {
       }
     }
     for (const Fill& fill : piece.fills) run(fill);
-    for (const Render& render : piece.renders) run(render);
+    for (bool of_pixels : {true, false}) {
+      for (const Render& render : piece.renders) {
+        if (render.pixels.has_value() == of_pixels) run(render);
+      }
+    }
     if (piece.resize) run(*piece.resize);
     return valid;
   }

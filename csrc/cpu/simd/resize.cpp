@@ -181,7 +181,8 @@ class Resizer {
               Buffer::Output, at + (part_.y0 + y + r) * resize_.y_stride,
               resized_element(
                   sums_[i][r], absent_[i][r], resize_.affines[c],
-                  buffers_.plan->fill_of(c), buffers_.plan->format.type));
+                  buffers_.plan->fill_of(c), buffers_.plan->format.type,
+                  resize_.has_nodata));
         }
       }
     }
@@ -223,9 +224,10 @@ void run_resize(const Piece& piece, const Buffers& buffers, Rect part) {
     auto run = size == 1 ? pick<u8> : size == 2 ? pick<u16> : pick<u32>;
     return run(resize, buffers, part);
   }
-  bool gaps = std::ranges::any_of(piece.fills, [](const Fill& fill) {
-    return fill.buffer == Buffer::Canvas;
-  });
+  bool gaps = resize.has_nodata ||
+              std::ranges::any_of(piece.fills, [](const Fill& fill) {
+                return fill.buffer == Buffer::Canvas;
+              });
   // Many channels take more memory for each column.
   u32 most = max(3 * kPartWidth / resize.channels, 1u);
   for (u32 x = part.x0, end; x < part.x1; x = end) {

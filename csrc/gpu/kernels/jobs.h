@@ -98,7 +98,14 @@ enum : u32 {
 
 // ---- Levels ----
 
-enum Origin : u32 { ZEROS, COEFFICIENTS, PREVIOUS_INTEGERS, PREVIOUS_FLOATS };
+// Only Points read the last, which lie in the tables: add their Type to it.
+enum Origin : u32 {
+  ZEROS,
+  COEFFICIENTS,
+  PREVIOUS_INTEGERS,
+  PREVIOUS_FLOATS,
+  READY
+};
 
 // Sample (x, y) is element base + y * pitch + x, modulo 2^32. Where a strip
 // reads it, base and pitch are multiples of 4, with room for 4 on either side.
@@ -160,8 +167,12 @@ struct alignas(16) Points {
     u8 x_num, x_den, y_num, y_den;
     u32 palette, entries; // in words
     i32 index_bias;
+    u16 step, has_nodata; // READY samples lie `step` apart
+    i32 centre, nodata;
+    u32 fill;
   };
   u32 first, across, channels;
+  float unit; // for lean_of(), or 0 unless it is linear
   Input inputs[3];
   Outlet outlet;
 };
@@ -180,6 +191,7 @@ struct alignas(16) ResizeJob {
   u32 x_stride, y_stride, channel_stride;
   u32 affines, fills; // tables with an entry for each channel
   u32 columns, rows;  // those of PICK_NEAREST
+  u32 has_nodata;
   Axis x, y;
 };
 

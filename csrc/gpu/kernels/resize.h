@@ -11,11 +11,6 @@ struct alignas(8) Filtered {
   float sum, absent;
 };
 
-FN u32 load_element(DEVICE const u32* from, u32 at, u32 size) {
-  if (size == 1) return ((DEVICE const u8*)from)[at];
-  return size == 2 ? u32(((DEVICE const u16*)from)[at]) : from[at];
-}
-
 FN void resize(Call call) {
   Section section = call.launch->sections[0];
   if (call.id >= section.lanes) return;
@@ -64,7 +59,8 @@ FN void resize(Call call) {
   Affine affine = ((DEVICE const Affine*)(call.tables + job.affines))[c];
   store_element(
       call.out, at, size,
-      resized_element(sum, absent, affine, fills[c], format.type));
+      resized_element(
+          sum, absent, affine, fills[c], format.type, job.has_nodata != 0));
 }
 
 } // namespace j2k

@@ -7,6 +7,11 @@ namespace j2k {
 
 using Four = Array<u32, 4>;
 
+FN u32 load_element(DEVICE const u32* from, u32 at, u32 size) {
+  if (size == 1) return ((DEVICE const u8*)from)[at];
+  return size == 2 ? u32(((DEVICE const u16*)from)[at]) : from[at];
+}
+
 FN void store_element(DEVICE u32* out, u32 at, u32 size, u32 bits) {
   if (size == 1) ((DEVICE u8*)out)[at] = u8(bits);
   if (size == 2) ((DEVICE u16*)out)[at] = u16(bits);
@@ -33,7 +38,8 @@ FN void encode_all(THREAD Array<Four, NC>& e, u32 type) {
   }
 }
 
-// element() of each, with the choices made once for all.
+// element() of each rounded and centred sample, with the choices made once for
+// all.
 template <int NC>
 FN void to_elements(
     THREAD Array<Four, NC>& e, DEVICE const Outlet* outlet, Format format) {
@@ -61,8 +67,8 @@ FN void to_elements(
   }
 }
 
-// `e` has, channel by channel, the rounded and centred samples of the pixels
-// from (x, y) on. Those outside the window are left out.
+// `e` has, channel by channel, the elements of the pixels from (x, y) on. Those
+// outside the window are left out.
 template <int NC, bool PACKED>
 FN void store_pixels(
     DEVICE u32* out, DEVICE const Outlet* outlet, Format format, u32 x, u32 y,
@@ -74,7 +80,6 @@ FN void store_pixels(
   u32 at = x * x_stride + (y - window.y0) * outlet->y_stride;
   Array<u32, NC> offsets;
   UNROLL for (int c = 0; c < NC; ++c) offsets.v[c] = outlet->channels[c].offset;
-  to_elements<NC>(e, outlet, format);
 
   bool flipped = i32(x_stride) < 0;
   u32 lowest = flipped ? at + 3 * x_stride : at;

@@ -136,6 +136,7 @@ FN void put(
   UNROLL for (int i = 0; i < 4 * NC; ++i) {
     e.v[i / 4].v[i & 3] = u32(nearest(row.v[i / 4].v[i & 3]));
   }
+  to_elements<NC>(e, &job->outlet, format);
   store_pixels<NC, PACKED>(call.out, &job->outlet, format, x, y, e);
 }
 

@@ -77,6 +77,32 @@ FN u32 sampled(u32 i, u32 num, u32 den, u32 low, u32 high) {
   return min(max(i, low), high - 1);
 }
 
+// The word of an input for pixel (x, y), before any palette.
+FN u32 input_word(Call call, Points::Input in, float unit, u32 x, u32 y) {
+  Samples samples = in.samples;
+  if (samples.origin >= READY) {
+    u32 type = samples.origin - READY, size = size_of(type);
+    u32 at =
+        samples.base + y * samples.pitch + min(x, in.area.x1 - 1) * in.step;
+    u32 bits = load_element((DEVICE const u32*)call.tables, at, size);
+    u32 sign = type == I8 ? 0x80u : type == I16 ? 0x8000u : 0u;
+    return (bits ^ sign) - sign - u32(in.centre);
+  }
+  if (unit == 0.f) {
+    return load_word(
+        call, samples, sampled(x, in.x_num, in.x_den, in.area.x0, in.area.x1),
+        sampled(y, in.y_num, in.y_den, in.area.y0, in.area.y1));
+  }
+  Lean h = lean_of(x, in.x_den, unit, in.area.x0, in.area.x1);
+  Lean v = lean_of(y, in.x_den, unit, in.area.y0, in.area.y1);
+  u32 own = samples.base + v.own * samples.pitch;
+  u32 other = samples.base + v.other * samples.pitch;
+  return u32(interpolated(
+      i32(call.second[own + h.own]), i32(call.second[own + h.other]),
+      i32(call.second[other + h.own]), i32(call.second[other + h.other]),
+      h.weight, v.weight, in.nodata));
+}
+
 // A thread takes four pixels.
 template <class T, bool PACKED>
 FN void points(Call call, Section section, u32 lane) {
@@ -85,13 +111,13 @@ FN void points(Call call, Section section, u32 lane) {
   u32 x = job->outlet.window.x0 + (lane - job->first - row * job->across) * 4;
   DEVICE const u32* palettes = (DEVICE const u32*)call.tables;
   Array<Array<T, 4>, 3> values = {};
+  u32 absent = 0; // bit 4c + i
   UNROLL for (u32 c = 0; c < 3; ++c) {
     if (c >= job->channels) break;
     Points::Input in = job->inputs[c];
-    u32 from_y = sampled(y, in.y_num, in.y_den, in.area.y0, in.area.y1);
     UNROLL for (u32 i = 0; i < 4; ++i) {
-      u32 from_x = sampled(x + i, in.x_num, in.x_den, in.area.x0, in.area.x1);
-      u32 bits = load_word(call, in.samples, from_x, from_y);
+      u32 bits = input_word(call, in, job->unit, x + i, y);
+      if (in.has_nodata && i32(bits) == in.nodata) absent |= 1u << (4 * c + i);
       if (in.entries) {
         u32 index = u32(max(add(i32(bits), in.index_bias), 0));
         bits = palettes[in.palette + min(index, in.entries - 1)];
@@ -107,6 +133,10 @@ FN void points(Call call, Section section, u32 lane) {
       to_rgb(values.v[0].v[i], values.v[1].v[i], values.v[2].v[i]);
     UNROLL for (u32 c = 0; c < 3; ++c) e.v[c].v[i] =
         u32(nearest(values.v[c].v[i]));
+  }
+  to_elements<3>(e, &job->outlet, call.launch->format);
+  UNROLL for (u32 i = 0; i < 12; ++i) {
+    if (absent >> i & 1) e.v[i / 4].v[i % 4] = job->inputs[i / 4].fill;
   }
   store_pixels<3, PACKED>(call.out, &job->outlet, call.launch->format, x, y, e);
 }

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from .._containers.base import OtherCompressionError
+from .._containers.base import Container, OtherCompressionError
 from .._errors import DecodeError, ReadError
 from .._extras import needs
 from .._image import Image
@@ -113,7 +113,7 @@ def every_image(path: str) -> Iterator[Image | DecodeError]:
     """Each frame, or each tile of each page, or what is wrong with its header."""
     try:
         for images in every_page(path) if kind(path) == "tiff" else [contents(path)]:
-            if isinstance(images, DecodeError):
+            if isinstance(images := only_ours(images), DecodeError):
                 yield images
                 continue
             for index in range(len(images)):
@@ -128,10 +128,17 @@ def every_image(path: str) -> Iterator[Image | DecodeError]:
         yield error
 
 
-def every_page(path: str) -> Iterator[Tiles | DecodeError]:
+def only_ours(images: Sequence[Image] | DecodeError) -> Sequence[Image] | DecodeError:
+    if isinstance(images, Container) and images._codec:
+        cause = f"Expected JPEG 2000 compression, got {images._codec.name}."
+        return OtherCompressionError(images._about(cause))
+    return images
+
+
+def every_page(path: str) -> Iterator[Sequence[Image] | DecodeError]:
     """Scanners store labels and small levels as JPEG, which is no fault by itself."""
     others, ours = [], False
-    for page in Tiles._of_every_page(path):
+    for page in map(only_ours, Tiles._of_every_page(path)):
         if isinstance(page, OtherCompressionError):
             others.append(page)
         else:

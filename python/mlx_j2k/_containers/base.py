@@ -4,15 +4,17 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from errno import EIO
-from typing import BinaryIO, overload
+from typing import Any, BinaryIO, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._codecs import Codec
 from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
-from .._image import Grid, Image, Recipe, Values
+from .._image import Image, Recipe, placed
 from .._image import open as open_image
+from .._placements import Hints, Level, Sheet
 from .._read.place import Place
 from .._read.stream import opened
 
@@ -20,18 +22,49 @@ J2K_SIGNATURES = (b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # codestream, J
 
 
 class OtherCompressionError(UnsupportedError):
-    """A sound container that holds no JPEG 2000."""
+    """A sound container whose pixels neither we nor a library can decode."""
 
 
-class Container(Sequence[Image]):
-    """A sequence that makes each `Image` on demand: a slide has very many."""
+class Opener:
+    """Opens a container's file, and names it in errors."""
 
     _name: str
     _place: Place
+
+    def _about(self, cause: str) -> str:
+        return f"[{type(self).__name__}] {self._name}: {cause}"
+
+    @contextmanager
+    def _opened(self, place: Place, kind: str) -> Iterator[BinaryIO]:
+        """Makes this the source. Its offsets hold only while it is unchanged."""
+        self._name = place.name or ""
+        try:
+            with opened(place) as (file, self._place), self._reading(kind):
+                yield file
+        except DecodeError as error:
+            if str(error).startswith("["):  # it is a whole message already
+                raise
+            raise type(error)(self._about(f"{error}.")) from None
+
+    @contextmanager
+    def _reading(self, kind: str) -> Iterator[None]:
+        """Types the errors of the libraries, which raise anything on a bad file."""
+        try:
+            yield
+        except DecodeError:
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and (error.filename or error.errno == EIO):
+                raise ReadError(self._about(f"{error.strerror}.")) from error
+            raise CorruptError(self._about(f"Not valid {kind}: {error}")) from error
+
+
+class Container(Opener, Sequence[Image]):
+    """A sequence that makes each `Image` on demand: a slide has very many."""
+
     _wrapping = _core.Wrapping.none  # of each image
-    _color: str
-    _signed: bool
-    _bytes: int  # of a sample
+    _codec: Codec | None = None  # unless it holds JPEG 2000
+    _hints: Hints
 
     @abstractmethod
     def _item(self, index: int) -> Image: ...
@@ -61,54 +94,39 @@ class Container(Sequence[Image]):
         self,
         extents: NDArray[np.int64],
         name: str,
-        grid: Grid | None = None,
-        values: Values | None = None,
+        hints: Hints,
+        shape: tuple[int, int],
     ) -> Image:
-        """These (offset, length) rows of the source, still unread."""
-        if grid and not all(0 < side < 2**31 for side in grid.shape + grid.tile_shape):
-            cause = f"It claims {grid.shape} pixels in tiles of {grid.tile_shape}."
+        """One tile or frame, from these (offset, length) rows of the source."""
+        if self._codec:
+            starts = np.array([0, len(extents)], np.uint32)
+            sheet = self._sheet(shape, shape, extents, hints, starts=starts)
+            return placed([Level(shape, (sheet,))], name)
+        place = self._place.part(extents, name)._replace(wrapping=self._wrapping)
+        return Image(Recipe(place, hints=hints))
+
+    def _sheet(
+        self,
+        shape: tuple[int, int],
+        cell: tuple[int, int],
+        extents: NDArray[np.int64],
+        hints: Hints,
+        **columns: Any,
+    ) -> Sheet:
+        """The cells in these (offset, length) rows of the source."""
+        if not all(0 < side < 2**31 for side in shape + cell):
+            cause = f"It claims {shape} pixels in tiles of {cell}."
             raise CorruptError(self._about(cause))
-        return Image(
-            Recipe(
-                self._place.part(extents, name)._replace(wrapping=self._wrapping),
-                color=self._color,
-                signed=self._signed,
-                least_bytes=self._bytes,
-                grid=grid,
-                values=values,
-            )
+        place = self._place.part(extents, None)
+        file = place._replace(extents=None, wrapping=self._wrapping)
+        extents = extents if place.extents is None else place.extents
+        return Sheet(
+            shape, cell, (file,), extents, hints=hints, codec=self._codec, **columns
         )
 
     def _model(self, present: NDArray[np.int64]) -> Image | None:
-        """A tile to describe a mosaic by, so that a bad first one spoils no other."""
-        for index in present[:16].tolist():
+        """A tile to describe a sheet by, so that a bad first one spoils no other."""
+        for index in () if self._codec else present[:16].tolist():
             with suppress(DecodeError):
                 return open_image(self._item(index))
         return None
-
-    def _about(self, cause: str) -> str:
-        return f"[{type(self).__name__}] {self._name}: {cause}"
-
-    @contextmanager
-    def _opened(self, place: Place, kind: str) -> Iterator[BinaryIO]:
-        """Makes this the source. Its offsets hold only while it is unchanged."""
-        self._name = place.name or ""
-        try:
-            with opened(place) as (file, self._place), self._reading(kind):
-                yield file
-        except DecodeError as error:
-            if str(error).startswith("["):  # it is a whole message already
-                raise
-            raise type(error)(self._about(f"{error}.")) from None
-
-    @contextmanager
-    def _reading(self, kind: str) -> Iterator[None]:
-        """Types the errors of the libraries, which raise anything on a bad file."""
-        try:
-            yield
-        except DecodeError:
-            raise
-        except Exception as error:
-            if isinstance(error, OSError) and (error.filename or error.errno == EIO):
-                raise ReadError(self._about(f"{error.strerror}.")) from error
-            raise CorruptError(self._about(f"Not valid {kind}: {error}")) from error

@@ -13,14 +13,16 @@ from pydicom import Dataset
 from pydicom.encaps import parse_fragments
 
 from .. import _core
-from .base import J2K_SIGNATURES
+from .base import J2K_SIGNATURES, OtherCompressionError
 
 ITEM_TAG = b"\xfe\xff\x00\xe0"
 ITEM_HEADER = 8  # a tag and a length
 
+_SIGNATURES = (*J2K_SIGNATURES, b"\xff\xd8\xff")  # and JPEG's
+
 # An end of codestream, which coded data cannot hold, any padding, and a new start.
 _BETWEEN_FRAMES = re.compile(
-    b"\xff\xd9\0?(?=%b)" % b"|".join(map(re.escape, J2K_SIGNATURES))
+    b"\xff\xd9\0?(?=%b)" % b"|".join(map(re.escape, _SIGNATURES))
 )
 
 _FEW_FRAMES = 6  # as soon visited as a table is checked
@@ -72,6 +74,23 @@ def find_frames(file: BinaryIO, dataset: Dataset, count: int) -> Found:
         if len(offsets) != count:
             firsts = firsts[[True, *(_opens_frame(file, at) for at in offsets[1:])]]
     return Found(np.stack([offsets, lengths], 1), np.append(firsts, len(offsets)))
+
+
+def find_native_frames(
+    file: BinaryIO, dataset: Dataset, count: int, length: int
+) -> Found:
+    """The same for uncompressed frames, which follow one another (PS3.5 8.1.1)."""
+    if length == 0xFFFFFFFF:
+        raise ValueError("its pixels are compressed, but its transfer syntax is not")
+    is_halved = dataset.PhotometricInterpretation == "YBR_FULL_422"
+    samples = 2 if is_halved else dataset.SamplesPerPixel
+    bits = dataset.Rows * dataset.Columns * samples * dataset.BitsAllocated
+    if bits % 8 and count > 1:
+        raise OtherCompressionError("Its frames of 1 bit do not start on whole bytes")
+    start, size = file.tell(), -(-bits // 8)
+    length = min(length, file.seek(0, os.SEEK_END) - start)
+    offsets = start + size * np.arange(min(count, length // size))
+    return _one_each(np.stack([offsets, np.full_like(offsets, size)], 1))
 
 
 def _basic_table(file: BinaryIO) -> Indices:
@@ -145,7 +164,7 @@ def _one_each(
 
 
 def _opens_frame(file: BinaryIO, offset: int) -> bool:
-    return _read(file, offset, 8).startswith(J2K_SIGNATURES)
+    return _read(file, offset, 8).startswith(_SIGNATURES)
 
 
 def _read(file: BinaryIO, offset: int, length: int) -> bytes:

@@ -75,13 +75,53 @@ def read_header(file: BinaryIO) -> Dataset:
     return dataset
 
 
+def tiles_of(
+    dataset: Dataset, count: int, path: int
+) -> tuple[NDArray[np.int64], NDArray[np.int32] | None]:
+    """The frames of one optical path's first focal plane, and their corners.
+
+    There are no corners if the frames fill the grid in row order.
+    """
+    tile = (dataset.Rows, dataset.Columns)
+    rows = -(-dataset.TotalPixelMatrixRows // tile[0])
+    columns = -(-dataset.TotalPixelMatrixColumns // tile[1])
+    is_full = dataset.get("DimensionOrganizationType") == "TILED_FULL"
+    positions = None if is_full else positions_of(dataset, count)
+    if positions is None:  # PS3.3 C.7.6.17.3: by column, row, plane, and then path
+        first = dataset.get("ConcatenationFrameOffsetNumber")
+        planes = int(dataset.get("TotalPixelMatrixFocalPlanes") or 1)
+        skipped = path * planes * rows * columns
+        if first is None and count < skipped + rows * columns:
+            raise ValueError(f"{count} frames do not fill a grid of {rows, columns}")
+        cells = np.arange(count) + int(first or 0) - skipped
+        frames = np.flatnonzero((cells >= 0) & (cells < rows * columns))
+        if not len(frames) or cells[frames[0]] == 0:
+            return frames, None
+        corners = np.stack(np.divmod(cells[frames], columns), 1) * tile
+        return frames, corners.astype(np.int32)
+
+    y, x, depths, paths = positions
+    named = [
+        str(each.get("OpticalPathIdentifier"))
+        for each in dataset.get("OpticalPathSequence") or ()
+    ]
+    if len(named) < 2 or paths[0] is None:
+        named = list(dict.fromkeys(paths))
+    frames = np.flatnonzero([each == named[path] for each in paths])
+    corners = np.stack([y, x], 1).astype(np.int32)
+    # Within one plane, Z may follow the tissue; only repeated corners mean more.
+    if len(np.unique(corners[frames].view(np.int64))) < len(frames):
+        frames = frames[[depths[frame] == depths[frames[0]] for frame in frames]]
+    return frames, corners[frames]
+
+
 def positions_of(dataset: Dataset, count: int) -> Positions | None:
     """None if the data set gives no positions."""
     element = dataset.get_item(_PER_FRAME_GROUPS)
     if isinstance(element, RawDataElement) and (data := element.value):
         y, x = (_integers(pattern, data) - 1 for pattern in (_ROW, _COLUMN))
         depths = [float(text or 0) for text in _texts(_DEPTH, data)]
-        paths = _texts(_OPTICAL_PATH, data)
+        paths = [text.decode("latin-1") for text in _texts(_OPTICAL_PATH, data)]
         if len(y) == len(x) == count and {len(depths), len(paths)} <= {0, count}:
             return Positions(y, x, depths or [None] * count, paths or [None] * count)
 
@@ -95,8 +135,13 @@ def positions_of(dataset: Dataset, count: int) -> Positions | None:
         np.array([p.RowPositionInTotalImagePixelMatrix - 1 for p in places]),
         np.array([p.ColumnPositionInTotalImagePixelMatrix - 1 for p in places]),
         [p.get("ZOffsetInSlideCoordinateSystem") for p in places],
-        [group.get("OpticalPathIdentificationSequence") for group in groups],
+        [_path_of(group) for group in groups],
     )
+
+
+def _path_of(group: Dataset) -> str | None:
+    named = group.get("OpticalPathIdentificationSequence")
+    return str(named[0].get("OpticalPathIdentifier")) if named else None
 
 
 def _integers(pattern: re.Pattern[bytes], data: bytes) -> NDArray[np.int64]:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import CorruptError, DecodeError, UnsupportedError
-from .._image import Values
+from .._placements import Values
 
 if TYPE_CHECKING:
     from pydicom import Dataset

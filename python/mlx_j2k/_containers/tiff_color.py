@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # The public `color` of a TIFF, as the hint that its `Image`s carry.
 GIVEN_COLORS = {"rgb": "decodes_to_rgb", "ycbcr": "decodes_to_ycbcr"}
 
-_PHOTOMETRIC_YCBCR = 6
+PHOTOMETRIC_YCBCR = 6
 
 
 def tile_color(page: TiffPage, color: str | None, name: str) -> str:
@@ -35,7 +35,7 @@ def tile_color(page: TiffPage, color: str | None, name: str) -> str:
         return "raw"
     if color:
         return GIVEN_COLORS[color]
-    if page.photometric == _PHOTOMETRIC_YCBCR:
+    if page.photometric == PHOTOMETRIC_YCBCR:
         return "ycbcr"
 
     first = page.parent.pages.first  # often the only page that names the writer

@@ -22,9 +22,11 @@ from .. import _core, _devices, _options
 from .._backend import Job
 from .._cpu import Cpu
 from .._errors import BackendUnavailableError
+from .._image import Image
 from .._kernel_options import PARAMETERS, KernelOptions
 from .._prepared import gather
 from .._resources import Resources
+from .._stack import from_array, stack
 from . import kernels
 from .flights import Flights
 from .kernels import SPECS, Variant
@@ -32,6 +34,7 @@ from .launches import Launcher
 
 # Each way of storing a sample. A region that passes the edge adds a fill.
 _BEYOND = (-1, 1, 9, 12)
+_EACH = range(3, 99, 7)  # a value for each channel, of as many as there are
 _OPTIONS: list[dict[str, Any]] = [
     {},
     {"region": _BEYOND, "flip": (True, True), "layout": "NCHW", "dtype": mx.int32},
@@ -40,9 +43,11 @@ _OPTIONS: list[dict[str, Any]] = [
     {"scale": 0.7, "offset": -9.0, "dtype": mx.uint32},
     {"scale": 0.7, "offset": -99.0, "dtype": mx.int8, "channels": [0]},
     {"size": (5, 7), "region": _BEYOND, "dtype": mx.float32, "fill": 3},
-    {"size": (11, 5), "resample": "nearest", "region": _BEYOND}
-    | {"channels": [0, 0], "fill": (3, 40)},
+    {"size": (11, 5), "resample": "nearest", "region": _BEYOND, "fill": _EACH},
 ]
+
+
+_READY = "ready pixels"  # a trial whose jobs no codestream has
 
 
 class Trial(NamedTuple):
@@ -59,24 +64,37 @@ class Trial(NamedTuple):
 def trials() -> list[Trial]:
     """The files were written by tests/support/trials.py."""
     files = json.loads(Path(__file__).with_name("trials.json").read_text())
+    sources: dict[str, Any] = {k: base64.b64decode(text) for k, text in files.items()}
+    sources[_READY] = _ready_pixels()
     pool, made = _core.ThreadPool(1, 0), []
     for index, options in enumerate(_OPTIONS):
-        native = _options.build(_options.check(options, 1))
-        for name, text in files.items():
-            batch = gather([base64.b64decode(text)])
+        for name, source in sources.items():
+            own = dict(options)
+            if own.get("fill") is _EACH:
+                own["fill"] = list(_EACH[: Image._of(source).shape[2]])
+            batch, native = gather([source]), _options.build(_options.check(own, 1))
             plan = _core.plan(batch, native, pool, True, 2**30, 2**30, False, {})
             job = Job(plan, plan.shapes(), mx.Device(mx.cpu), KernelOptions())
             made.append(Trial(name, index, job))
     return made
 
 
-def jobs_of(variant: Variant, trial: Trial, part: _core.Part) -> set[tuple[int, ...]]:
+def _ready_pixels() -> Image:
+    """Each width and sign, as they are and enlarged in each way, with no-data."""
+    ramp = np.arange(8 * 12 * 3).reshape(8, 12, 3) * 37 % 101
+    rgb, small = from_array(ramp.astype("u1")), from_array(ramp[:4, :6, 0].astype("u2"))
+    signed = [from_array((ramp[:3, :4, 0] - 50).astype(t)) for t in ("i1", "i2", "i4")]
+    enlarged = stack([rgb, *signed], resample="linear", nodata=[None, -50, -40, None])
+    return stack([enlarged, small], nodata=[None, 10])
+
+
+def jobs_of(variant: Variant, trial: Trial, part: _core.Part) -> set[tuple[Any, ...]]:
     """What the trial would show of the variant: kinds, widths and ways of storing."""
-    steps = part.steps()
+    steps, is_ready = part.steps(), trial.name == _READY
     # The last wavelet launch stores the samples, for the user or for a resize.
     storing = len(steps) - 1 - sum(step[0] is _core.Kernel.resize for step in steps)
     return {
-        (kind, part.narrow, trial.options if i >= storing else -1)
+        (kind, (part.narrow, is_ready), trial.options if i >= storing else -1)
         for i, (kernel, kinds, *_) in enumerate(steps)
         if SPECS[kernel] is variant.spec and variant.can_run(kinds)
         for kind in range(kinds.bit_length())

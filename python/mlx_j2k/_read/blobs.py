@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from .. import _core
 from .._errors import ReadError
+from .._threads import Threads
 
 
 class Answer(NamedTuple):
@@ -93,43 +94,20 @@ class FileObject(Blob):
             return Answer(data, self.file.tell())
 
 
-class Connections:
-    """Makes a round's requests, with at most `limit` in flight over all callers.
-
-    Each round has threads of its own, which cost little beside a request. So none
-    outlives its work, and a caller that is interrupted need not wait for them.
-    """
+class Connections(Threads):
+    """Makes a round's requests, with at most `limit` in flight over all callers."""
 
     def __init__(self, limit: int = 64) -> None:
-        self.limit = limit
-        self._slots = threading.Semaphore(limit)
+        super().__init__(limit, "mlx-j2k-read")
 
     def __call__(self, requests: Sequence[tuple[Blob, int, int]]) -> list[Answer | str]:
         """For each blob, offset and size, the answer or the cause of its failure."""
-        answers: list[Answer | str] = ["the read was abandoned"] * len(requests)
-        waiting = list(enumerate(requests))[::-1]
+        return self.map(_answer, requests, "the read was abandoned")
 
-        def serve() -> None:
-            while True:
-                with self._slots:
-                    try:
-                        index, (blob, offset, size) = waiting.pop()
-                    except IndexError:
-                        return
-                    try:
-                        answers[index] = blob.read(offset, size)
-                    except Exception as error:
-                        answers[index] = blob.explain(error)
 
-        threads: list[threading.Thread] = []
-        try:
-            while waiting and len(threads) < min(self.limit, len(requests)):
-                threads.append(
-                    threading.Thread(target=serve, name="mlx-j2k-read", daemon=True)
-                )
-                threads[-1].start()
-            for thread in threads:
-                thread.join()
-        finally:
-            waiting.clear()
-        return answers
+def _answer(request: tuple[Blob, int, int]) -> Answer | str:
+    blob, offset, size = request
+    try:
+        return blob.read(offset, size)
+    except Exception as error:
+        return blob.explain(error)
