@@ -10,7 +10,15 @@ import pytest
 from support.containers import picture, save
 from support.range_server import RangeServer
 from support.samples import assert_close
-from support.scans import AXIAL, ct_folder, ct_slice, decimals, item, scan
+from support.scans import (
+    AXIAL,
+    OTHER_SYNTAXES,
+    ct_folder,
+    ct_slice,
+    decimals,
+    item,
+    scan,
+)
 
 pydicom = pytest.importorskip("pydicom")
 Series = j2k.dicom.Series
@@ -70,6 +78,14 @@ def test_a_slab_is_one_batch(decoder, tmp_path):
     shown = decoder.decode(Series(tmp_path, values="display"))
     assert_close(shown, ((VOLUME - 39.5) / 399 + 0.5).clip(0, 1), 1e-6)
     assert_close(decoder.decode(Series(tmp_path)[0]), VOLUME[0] + 1024, 0)
+
+
+def test_each_slice_may_have_its_own_codec(tmp_path):
+    paths = [
+        ct_folder(tmp_path / syntax, VOLUME, syntax=syntax)[k]
+        for k, syntax in enumerate(OTHER_SYNTAXES)
+    ]
+    assert_close(hounsfield(paths[::-1]), VOLUME, 0)
 
 
 def enhanced(order):

@@ -10,7 +10,7 @@ from support import encoders
 from support.batches import crop
 from support.containers import dicom, picture, save
 from support.samples import assert_close
-from support.scans import item, lut, scan
+from support.scans import OTHER_SYNTAXES, item, lut, scan
 from test_nearest import nearest
 from test_resize import upsample
 
@@ -107,6 +107,31 @@ def test_with_no_window_all_that_can_be_stored_is_shown(decoder, name):
     expected = EVERY_VALUE / 4095
     got = decoder.decode(j2k.dicom.Frames(dataset, values="display"))
     assert_close(got, 1 - expected if name == "falling" else expected, 2e-7)
+
+
+@pytest.mark.parametrize("syntax", OTHER_SYNTAXES)
+def test_other_codecs_give_the_same_bits(decoder, syntax, tmp_path):
+    cases = [
+        (MODALITIES[modality][0], MODALITIES[modality][1] | WINDOWS[voi])
+        for modality, voi in [
+            ("hounsfield", "linear"),
+            ("hounsfield", "table_first"),
+            ("signed", "sigmoid"),
+            ("signed_table", "exact"),
+        ]
+    ]
+    ours = [scan(stored, 12, **more) for stored, more in cases]
+    others = [
+        save(scan(stored, 12, syntax, **more), tmp_path / f"{i}.dcm")
+        for i, (stored, more) in enumerate(cases)
+    ]
+    beyond = dict(region=(-2, 5, 30, 70), fill=-9, scale=2)
+    for values in "modality", "display":
+        images = frames_of(ours + others, values)
+        assert images[-1].dtype == mx.float32
+        for options in {}, dict(size=(9, 7)), dict(size=(9, 7), resample="nearest"):
+            got = np.array(decoder.decode(images, **beyond, **options))
+            assert_close(got[4:], got[:4], 0, f"{values}, {options}")
 
 
 def test_tables_as_writers_store_them(decoder):

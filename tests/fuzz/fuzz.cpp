@@ -1,6 +1,8 @@
 // A libFuzzer target. The input's first bytes choose the options, and zeros
 // choose the defaults. The rest is the file.
 
+#include <numeric>
+
 #include "common.h"
 
 using namespace j2k;
@@ -92,10 +94,25 @@ class Choices {
       } catch (const Error&) {
       }
     }
-    return std::make_shared<Image>(std::move(codestream), Hints{});
+    return std::make_shared<Image>(std::move(codestream), hints());
   }
 
  private:
+  Hints hints() {
+    Hints hints;
+    if (below(8) < 7) return hints;
+    Values values{
+        std::ldexp(1., i32(below(256)) - 128),
+        -3,
+        -INFINITY,
+        double(below(256)),
+        std::vector<i32>(below(2) * below(256)),
+        i32(below(256) << 8) - 32768};
+    std::iota(values.table.begin(), values.table.end(), 0);
+    hints.values = std::make_shared<Values>(std::move(values));
+    return hints;
+  }
+
   // Levels of sheets that each have four cells, one of them empty.
   std::shared_ptr<Image> placed(
       const Source& source, std::vector<Extent> parts, u64 size) {
@@ -133,7 +150,7 @@ class Choices {
       foreign = {
           type, 1 + below(4), precision, false, below(2) ? this : nullptr};
     }
-    return std::make_shared<Sheet>(cells, Hints{}, fit, foreign, nullptr);
+    return std::make_shared<Sheet>(cells, hints(), fit, foreign, nullptr);
   }
 
   // The file's index, with a few bytes changed.

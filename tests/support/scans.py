@@ -1,11 +1,37 @@
 """DICOM series, and the attributes that give their values a meaning."""
 
+import imagecodecs
 import numpy as np
 
 from .containers import dicom, save
 from .encoders import classic
 
 AXIAL = (1, 0, 0, 0, 1, 0)
+
+
+def _jpeg_2000(frame, bits):
+    return classic(frame, bitspersample=bits)
+
+
+def _unsigned(frame, bits):
+    return (frame[..., 0] & (1 << bits) - 1).astype(np.uint16)
+
+
+ENCODERS = {
+    "JPEGLosslessSV1": lambda frame, bits: imagecodecs.jpeg8_encode(
+        _unsigned(frame, bits), lossless=True, predictor=1, bitspersample=bits
+    ),
+    "JPEGLSLossless": lambda frame, bits: imagecodecs.jpegls_encode(
+        _unsigned(frame, bits)
+    ),
+}
+OTHER_SYNTAXES = [
+    *ENCODERS,
+    "RLELossless",
+    "ImplicitVRLittleEndian",
+    "ExplicitVRLittleEndian",
+    "DeflatedExplicitVRLittleEndian",
+]
 
 
 def item(**attributes):
@@ -26,11 +52,19 @@ def lut(entries, first, bits, vr="OW"):
     return table
 
 
-def scan(stored, bits=None, **attributes):
+def scan(stored, bits=None, syntax="JPEG2000Lossless", **attributes):
     """A data set of the frames in `stored`, which is (N, H, W, 1)."""
+    import pydicom
+
     bits = bits or 8 * stored.itemsize
-    frames = [classic(frame, bitspersample=bits) for frame in stored]
-    return dicom(frames, stored[0], BitsStored=bits, HighBit=bits - 1, **attributes)
+    frames = [ENCODERS.get(syntax, _jpeg_2000)(frame, bits) for frame in stored]
+    dataset = dicom(frames, stored[0], BitsStored=bits, HighBit=bits - 1, **attributes)
+    dataset.file_meta.TransferSyntaxUID = uid = getattr(pydicom.uid, syntax)
+    if not uid.is_compressed:
+        dataset.add_new("PixelData", "OW", stored.tobytes())
+    elif syntax == "RLELossless":
+        dataset.compress(uid, stored.squeeze(), encoding_plugin="pydicom")
+    return dataset
 
 
 def decimals(values, digits=6):
