@@ -13,6 +13,7 @@ import skimage.data
 from support.containers import dicom, picture, save, tiff
 from support.encoders import classic, ht
 from support.range_server import RangeServer
+from support.scans import ct_folder, ct_slice, scan
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -28,6 +29,21 @@ def nitf(codestream):
     """The lengths of MIL-STD-2500C's file header, with its other fields blank."""
     lengths = b"%06d%03d%06d%010d" % (404, 1, 443, len(codestream))
     return (b"NITF02.10".ljust(354) + lengths).ljust(404 + 443) + codestream
+
+
+def write_scans(folder):
+    """Slice k is tissue of 2k Hounsfield units, with a block of air that is label 3."""
+    labels = np.zeros((8, 96, 96), np.uint8)
+    labels[:, 40:60, 30:50] = 3
+    np.save(folder / "labels.npy", labels)
+    volume = np.where(labels, -1000, 2 * np.arange(8)[:, None, None])[..., None]
+    for name in "ct", "study":
+        ct_folder(folder / name, volume)
+    stored = picture((128, 96, 1), depth=12)
+    scout = ct_slice(stored, (0, 0, 0), uid="2.25.5", SeriesDescription="Scout")
+    save(scout, folder / "study" / "scout")
+    window = {"WindowCenter": 2400, "WindowWidth": 1200}
+    save(scan(stored[None], 12, **window), folder / "mammogram.dcm")
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +80,7 @@ def folder(tmp_path_factory):
         save(
             dicom([classic(s) for s in slices], slices[0], **rescale), folder / "ct.dcm"
         )
+        write_scans(folder)
     except ModuleNotFoundError:
         pass  # the blocks that read it will lack pydicom too
     return folder
@@ -109,6 +126,12 @@ def test_page(page, folder, monkeypatch):
         stain = skimage.data.immunohistochemistry()
         assert np.array_equal(names["crop"], stain[:256, :256])
         assert [sample["label"] for sample in names["samples"]] == list(range(8))
+    if page.name == "radiology.md":
+        assert names["volume"][:, 0, 0, 0].tolist() == list(range(0, 16, 2))
+        image, mask = (np.array(names["batch"][key]) for key in ("image", "mask"))
+        assert image.shape[1:] == mask.shape[1:] == (4, 32, 32, 1)
+        assert np.unique(mask).tolist() == [0, 3]
+        assert image[mask == 3].mean() < 0.05 < 0.35 < image[mask == 0].mean()
     if page.name == "recipes.md":
         windowed = np.asarray(names["windowed"])
         assert windowed.shape == (4, 96, 96, 1)

@@ -43,6 +43,12 @@ def test_land_cover_beats_the_commonest_class(ranks):
     assert float(re.findall(r"accuracy ([\d.]+)", printed)[-1]) > commonest + 0.15
 
 
+def test_ct_crops_tells_nodules_from_vessels():
+    printed = run("ct_crops.py", *"--epochs 8 --crop 16 --width 4".split())
+    network, threshold = map(float, re.findall(r"\d\.\d+", printed))
+    assert network > threshold + 0.15
+
+
 def test_slide_patches_trains_from_each_feed():
     small = "--tiles 2 --patch 64 --width 2 --batch-size 4 --steps 2 --warmup 1"
     printed = run("slide_patches.py", *small.split())
