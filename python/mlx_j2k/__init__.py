@@ -1,7 +1,7 @@
 """Batch JPEG 2000 and HTJ2K decoding for MLX, on the GPU or SIMD cores."""
 
 from . import _mlx_check as _mlx_check  # before anything imports MLX
-from . import archive, dicom, tiff
+from . import archive, dicom, sentinel2, tiff
 from ._decoder import Decoder
 from ._default import decode, decode_components, prepare, submit
 from ._devices import DeviceInfo, device_info
@@ -52,6 +52,7 @@ __all__ = [
     "from_array",
     "open",
     "prepare",
+    "sentinel2",
     "stack",
     "submit",
     "tiff",

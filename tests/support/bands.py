@@ -33,15 +33,19 @@ def write_band(path, metres, side, tlm=True, plt=True):
     shape = (side * 10 // metres, side * 10 // metres, 1)
     rng = np.random.default_rng(metres)
     pixels = rng.integers(1200, 1200 + NOISE[metres], shape, np.uint16)
+    compress_band(path, pixels, metres, tlm, plt)
+    return pixels
+
+
+def compress_band(path, pixels, metres, tlm=True, plt=True):
     tile, precinct, block = CODING[metres]
-    compress(
+    return compress(
         path,
         pixels,
         *("-n", "5", "-t", f"{tile},{tile}", "-b", f"{block},{block}"),
         *("-c", ",".join([f"[{precinct},{precinct}]"] * 5)),
         *["-TLM"] * tlm + ["-PLT"] * plt,
     )
-    return pixels
 
 
 def regions(side, count, seed=0):
