@@ -21,6 +21,8 @@ from ._loader.loader import Loader
 from ._prepared import Prepared
 from ._read.file import File
 from ._result import Group, Pending, Result
+from ._slides.patches import Patches
+from ._slides.slide import Slide
 from ._stack import from_array, stack
 
 __version__ = "0.1.0"
@@ -37,10 +39,12 @@ __all__ = [
     "KernelOptions",
     "LimitError",
     "Loader",
+    "Patches",
     "Pending",
     "Prepared",
     "ReadError",
     "Result",
+    "Slide",
     "Source",
     "TruncatedError",
     "UnsupportedError",

@@ -88,7 +88,7 @@ class Members(Mapping[str, File]):
             place = place.failing(*refusal)
         elif inflated:
             place = Place(_Deflated(place, *inflated), place.name)
-        return File._at(place)
+        return File._at(place, member=(self._place, name))
 
     def __repr__(self) -> str:
         return f"<Members: {len(self)} in {self._place.name!r}>"

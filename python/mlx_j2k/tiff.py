@@ -210,21 +210,26 @@ def _refuse_loop(file: TiffFile) -> None:
 
 
 def _pages(file: TiffFile) -> Iterator[tuple[str, TiffPage]]:
-    """Every directory, with the words that place it in a message.
-
-    tifffile stops silently at a link that leads nowhere, as in a file cut short.
-    """
+    """Every directory, with the words that place it in a message."""
     levels = [level.keyframe.offset for level in file.series[0].levels]
-    for index, each in enumerate(file.pages):
-        page = each.aspage()
-        # A page's smaller levels may hang from it, as SubIFDs.
-        family = [page, *(smaller.aspage() for smaller in page.pages or ())]
+    for index, family in enumerate(_families(file)):
         for level, member in enumerate(family):
             if member.offset in levels:
                 place, level = "", levels.index(member.offset)
             else:
                 place = f", page {index}"
             yield place + (f", level {level}" if level else ""), member
+
+
+def _families(file: TiffFile) -> Iterator[list[TiffPage]]:
+    """Each page, with the smaller levels that may hang from it as SubIFDs.
+
+    tifffile stops silently at a link that leads nowhere, as in a file cut short.
+    """
+    for index, each in enumerate(file.pages):
+        page = each.aspage()
+        family = [page, *(smaller.aspage() for smaller in page.pages or ())]
+        yield family
         if len(family) <= np.count_nonzero(page.subifds or ()):
             raise ValueError(f"a level of page {index} is missing")
     file.filehandle.seek(file.pages.next_page_offset or 0)

@@ -38,9 +38,14 @@ class Opener:
     def _opened(self, place: Place, kind: str) -> Iterator[BinaryIO]:
         """Makes this the source. Its offsets hold only while it is unchanged."""
         self._name = place.name or ""
+        with self._naming(), opened(place) as (file, self._place), self._reading(kind):
+            yield file
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        """Makes a whole message of an error that holds only its cause."""
         try:
-            with opened(place) as (file, self._place), self._reading(kind):
-                yield file
+            yield
         except DecodeError as error:
             if str(error).startswith("["):  # it is a whole message already
                 raise
@@ -51,7 +56,7 @@ class Opener:
         """Types the errors of the libraries, which raise anything on a bad file."""
         try:
             yield
-        except DecodeError:
+        except (DecodeError, ModuleNotFoundError):
             raise
         except Exception as error:
             if isinstance(error, OSError) and (error.filename or error.errno == EIO):
@@ -98,6 +103,7 @@ class Container(Opener, Sequence[Image]):
         shape: tuple[int, int],
     ) -> Image:
         """One tile or frame, from these (offset, length) rows of the source."""
+        extents = extents.copy()  # a view would keep the whole table alive
         if self._codec:
             starts = np.array([0, len(extents)], np.uint32)
             sheet = self._sheet(shape, shape, extents, hints, starts=starts)

@@ -16,6 +16,9 @@ _SOONER_COPIED = 1 << 20
 # Their files seek by decompressing, or check a CRC only if they are read whole.
 _DECOMPRESSORS = {"bz2", "compression", "gzip", "lzma", "tarfile", "zipfile"}
 
+# An archive and a name in it, by which one file of a DICOM slide leads to the others.
+Member = tuple[Place, str]
+
 
 class File:
     """A file, a part of one, or an object in a store. It is taken wherever a path is.
@@ -52,11 +55,14 @@ class File:
             )
         self._place = place
         self._index = None if index is None else bytes(index)
+        self._member: Member | None = None
 
     @classmethod
-    def _at(cls, place: Place, index: bytes | None = None) -> "File":
+    def _at(
+        cls, place: Place, index: bytes | None = None, member: Member | None = None
+    ) -> "File":
         file = cls.__new__(cls)
-        file._place, file._index = place, index
+        file._place, file._index, file._member = place, index, member
         return file
 
     @unlocked_cached_property
@@ -64,7 +70,7 @@ class File:
         return self._place.build()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File._at, (self._place, self._index)
+        return File._at, (self._place, self._index, self._member)
 
     def __repr__(self) -> str:
         return f"File({self._place.name!r})"

@@ -1,0 +1,1 @@
+"""`Slide` and `Patches`, and a file for each format of slide."""

@@ -1,0 +1,48 @@
+"""The files of a folder: on a disk, in an archive or in a store."""
+
+import os
+import posixpath
+
+from .._errors import ReadError
+from .._read.blobs import StoredObject
+from .._read.file import File
+from .._read.place import Place
+from ..archive import Members
+
+
+def files_in(place: Place) -> list[Place] | None:
+    """None unless the place is a folder. Its own folders are not searched."""
+    blob, name = place.blob, place.name or ""
+    if place.extents is not None:
+        return None
+    if isinstance(blob, StoredObject):
+        try:
+            listed = blob.store.list_with_delimiter(blob.path.rstrip("/") or None)
+        except Exception as error:
+            raise ReadError(f"Cannot list its folder: {blob.explain(error)}") from None
+        paths = sorted(each["path"] for each in listed["objects"])
+        return [File(path, store=blob.store)._place for path in paths] or None
+    if not (isinstance(blob, str) and os.path.isdir(blob)):
+        return None
+    try:
+        with os.scandir(blob) as entries:
+            names = sorted(entry.name for entry in entries if not entry.is_dir())
+    except OSError as error:
+        raise ReadError(f"Cannot list its folder: {error.strerror}") from None
+    return [Place(os.path.join(blob, n), os.path.join(name, n)) for n in names]
+
+
+def files_beside(place: Place, given: object) -> list[Place] | None:
+    """The files of its folder. `given` is the source that the place came from."""
+    if isinstance(given, File) and given._member:
+        archive, name = given._member
+        members, folder = Members(File._at(archive)), posixpath.dirname(name)
+        return [members[n]._place for n in members if posixpath.dirname(n) == folder]
+    blob = place.blob
+    if isinstance(blob, StoredObject) and blob.path:
+        blob = StoredObject(blob.store, posixpath.dirname(blob.path))
+    elif isinstance(blob, str):
+        blob = os.path.dirname(blob)
+    else:
+        return None
+    return files_in(Place(blob, os.path.dirname(place.name or ""), None, place.extents))
