@@ -5,7 +5,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
 from .._containers.base import Container, OtherCompressionError
@@ -16,6 +16,8 @@ from ..tiff import Tiles
 from .files import contents, kind
 from .session import open_session
 from .terminal import printable
+
+Page = Sequence[Image] | DecodeError  # a TIFF page's tiles, or another file's images
 
 BATCH_IMAGES, BATCH_SAMPLES = 256, 2**27
 # An index into a batch that the user never sees would only mislead. The name that
@@ -56,7 +58,7 @@ def check(args: argparse.Namespace) -> int:
         tqdm(total=len(files), unit="file", leave=False, miniters=0) as bar,
     ):
         for done, (path, named) in enumerate(files):
-            for image in every_image(path):
+            for image in every_image(path, args.all):
                 if isinstance(image, OtherCompressionError) and not named:
                     skipped += 1
                 elif isinstance(image, DecodeError):
@@ -109,11 +111,13 @@ def search(path: str) -> Iterator[str]:
                 yield found
 
 
-def every_image(path: str) -> Iterator[Image | DecodeError]:
+def every_image(path: str, others: bool) -> Iterator[Image | DecodeError]:
     """Each frame, or each tile of each page, or what is wrong with its header."""
     try:
-        for images in every_page(path) if kind(path) == "tiff" else [contents(path)]:
-            if isinstance(images := only_ours(images), DecodeError):
+        is_tiff = kind(path) == "tiff"
+        pages = Tiles._of_every_page(path) if is_tiff else [contents(path)]
+        for images in without_others(pages if others else map(only_ours, pages)):
+            if isinstance(images, DecodeError):
                 yield images
                 continue
             for index in range(len(images)):
@@ -128,17 +132,18 @@ def every_image(path: str) -> Iterator[Image | DecodeError]:
         yield error
 
 
-def only_ours(images: Sequence[Image] | DecodeError) -> Sequence[Image] | DecodeError:
+def only_ours(images: Page) -> Page:
     if isinstance(images, Container) and images._codec:
         cause = f"Expected JPEG 2000 compression, got {images._codec.name}."
+        cause += " Give --all to check it."
         return OtherCompressionError(images._about(cause))
     return images
 
 
-def every_page(path: str) -> Iterator[Sequence[Image] | DecodeError]:
+def without_others(pages: Iterable[Page]) -> Iterator[Page]:
     """Scanners store labels and small levels as JPEG, which is no fault by itself."""
     others, ours = [], False
-    for page in map(only_ours, Tiles._of_every_page(path)):
+    for page in pages:
         if isinstance(page, OtherCompressionError):
             others.append(page)
         else:

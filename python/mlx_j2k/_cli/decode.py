@@ -5,13 +5,16 @@ import io
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._extras import needs
-from .files import contents, whole
+from .._image import Image
+from .._slides.slide import Slide, fitted
+from .files import contents, slide_in, whole
 from .session import UsageError, open_session
 
 FORMATS = (".npy", ".png", ".tif", ".tiff")
@@ -26,15 +29,24 @@ def decode(args: argparse.Namespace) -> int:
         )
     if args.frame is not None and args.frame < 0:
         raise UsageError(f"Expected a frame of 0 or more, got {args.frame}.")
+    if args.thumbnail is not None:
+        if args.thumbnail < 1:
+            raise UsageError(f"Expected a side of 1 or more, got {args.thumbnail}.")
+        if args.region or args.reduce or args.level:
+            raise UsageError("--thumbnail takes no --region, --reduce or --level.")
 
     options = {"region": args.region, "reduce": args.reduce}
     with open_session(args, **options) as decoder:
         refuse_to_overwrite(args)
-        images = contents(args.file, args.level)
-        if args.frame is not None and args.frame >= len(images):
-            raise ValueError(f"Expected a frame below {len(images)}, got {args.frame}.")
-        source = whole(images) if args.frame is None else images[args.frame]
-        pixels = decoder.decode(source, **options)
+        slide = slide_in(args.file) if args.frame is None else None
+        if slide and args.thumbnail:
+            pixels = slide._thumbnail(args.thumbnail, decoder)
+        else:
+            source = level_of(slide, args.level) if slide else images_of(args)
+            if args.thumbnail:
+                first = source if isinstance(source, Image) else source[0]
+                options = {"size": fitted(first, args.thumbnail), "reduce": "auto"}
+            pixels = decoder.decode(source, **options)
     encoded = encode(np.asarray(pixels), suffix)
     refuse_to_overwrite(args)  # the file may have appeared meanwhile
     try:
@@ -42,6 +54,20 @@ def decode(args: argparse.Namespace) -> int:
     except OSError as error:
         raise OSError(f"Cannot write {args.output}: {error.strerror}.") from error
     return 0
+
+
+def level_of(slide: Slide, level: int) -> Image:
+    count = len(slide.pyramid)
+    if not -count <= level < count:
+        raise ValueError(f"Expected a level below {count}, got {level}.")
+    return slide.pyramid[level]
+
+
+def images_of(args: argparse.Namespace) -> Image | Sequence[Image]:
+    images = contents(args.file, args.level)
+    if args.frame is not None and args.frame >= len(images):
+        raise ValueError(f"Expected a frame below {len(images)}, got {args.frame}.")
+    return whole(images) if args.frame is None else images[args.frame]
 
 
 def refuse_to_overwrite(args: argparse.Namespace) -> None:

@@ -1,11 +1,17 @@
 """What a file on the command line holds."""
 
 import os
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .._containers.base import J2K_SIGNATURES
+from .._errors import UnsupportedError
 from .._image import Image
-from ..dicom import Frames
+from .._slides.slide import Slide
+from .._slides.stored import NoSlideError
+from ..archive import Members
+from ..dicom import Frames, Series
 from ..tiff import Tiles
 
 SUFFIXES = {
@@ -35,12 +41,37 @@ def kind(path: str) -> str | None:
     return SUFFIXES.get(os.path.splitext(path)[1].lower())
 
 
+def is_folder(path: str) -> bool:
+    """A zip counts as one."""
+    return os.path.isdir(path) or (not kind(path) and zipfile.is_zipfile(path))
+
+
+def files_of(folder: str) -> str | Members:
+    return folder if os.path.isdir(folder) else Members(folder)
+
+
+def slide_in(path: str) -> Slide | None:
+    """The slide of a TIFF file or a DICOM folder. None if it is something else."""
+    if is_folder(path):
+        with suppress(NoSlideError):
+            return Slide(path)
+    elif kind(path) == "tiff":
+        with suppress(UnsupportedError):  # then Tiles reads its first plane
+            return Slide(path)
+    return None
+
+
 def contents(path: str, level: int = 0) -> Sequence[Image]:
     name = kind(path)
     if name == "tiff":
         return Tiles(path, level)
     if level:
-        raise ValueError(f"Only a TIFF has levels; for {path}, give --reduce.")
+        raise ValueError(
+            "Only a TIFF or a DICOM slide's folder has levels; for "
+            f"{path}, give --reduce."
+        )
+    if is_folder(path):
+        return Series(files_of(path))
     return Frames(path) if name == "dicom" else [Image._of(path)]
 
 

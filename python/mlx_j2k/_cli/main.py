@@ -63,11 +63,20 @@ def parser() -> argparse.ArgumentParser:
     add("--region", nargs=4, type=int, metavar=("Y", "X", "H", "W"), help="a crop")
     add("--reduce", type=int, default=0, metavar="N", help="halve the size N times")
     add("--frame", type=int, metavar="N", help="only this DICOM frame or TIFF tile")
-    add("--level", type=int, default=0, metavar="N", help="a TIFF's pyramid level")
+    add("--level", type=int, default=0, metavar="N", help="a slide's level")
+    add(
+        "--thumbnail",
+        type=int,
+        nargs="?",
+        const=1024,
+        metavar="SIDE",
+        help="all of it, shrunk to fit in SIDE pixels (default: 1024)",
+    )
     add("--force", action="store_true", help="overwrite the output if it exists")
 
     add = command(check, session)
     add("paths", nargs="+", help="files, or folders to search")
+    add("--all", action="store_true", help="decode JPEG and other codecs too")
 
     command(doctor)
     return top

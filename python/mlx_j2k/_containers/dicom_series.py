@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -84,10 +85,30 @@ class Series(Container):
         values: ValuesName = "stored",
     ) -> None:
         check_values("Series", values)
-        sources, sift = self._list(folder_or_paths)
+        self._take(self._read_all(folder_or_paths, values), uid)
+
+    @classmethod
+    def _each_in(cls, folder: Any) -> Iterator[tuple[str, Series | DecodeError]]:
+        """Every series by its UID, or what is wrong with it."""
+        whole = cls.__new__(cls)
+        files = whole._read_all(folder, "stored")
+        for uid in dict.fromkeys(file.uid for file in files):
+            series = copy.copy(whole)
+            try:
+                series._take(files, uid)
+            except DecodeError as error:
+                yield uid, error
+            else:
+                yield uid, series
+
+    def _read_all(self, given: Any, values: ValuesName) -> list[_File]:
+        sources, sift = self._list(given)
         with ThreadPoolExecutor(_READERS) as pool:
-            files = list(pool.map(lambda s: self._read(s, values, sift), sources))
-        slices = self._choose([file for file in files if file], uid)
+            files = pool.map(lambda source: self._read(source, values, sift), sources)
+            return [file for file in files if file]
+
+    def _take(self, files: list[_File], uid: str | None) -> None:
+        slices = self._choose(files, uid)
         self._check_alike(slices)
         self._images = [each.image for each in self._arrange(slices)]
 
