@@ -164,6 +164,15 @@ def class_map(i: int) -> Sample:
     return encoder.encode([pixels], space=encoder.GREY, **settings), pixels
 
 
+def scanner_tile(i: int) -> Sample:
+    """A third are bare glass, a third tissue, and the rest have some of each."""
+    rng = _rng(i)
+    pixels = rng.normal(242, 2.2, (256, 256, 1)).repeat(3, -1).astype(np.uint8)
+    columns = max(rng.integers(-256, 512), 0)
+    pixels[:, :columns] = _crop(rng, 0, 256, 256)[:, :columns]
+    return classic(pixels, psnr=42), None
+
+
 def ragged(i: int) -> Sample:
     height, width = np.random.default_rng(i).integers(96, 512, 2)
     return tile(i, ht=i % 2 == 1, shape=(height, width))
@@ -184,6 +193,9 @@ OTHER: Recipes = {
     "tiles-5-layers": (256, partial(styled_tile, ratios=[208, 104, 52, 26, 13])),
     "scans-bypass": (32, partial(styled_scan, style=encoder.BYPASS)),
     "scans-terminated": (32, partial(styled_scan, style=encoder.TERMINATE)),
+    "few-classic": (4, partial(tile, ht=False)),
+    "small-32x32": (1024, partial(tile, ht=False, shape=(32, 32))),
+    "scanner-glass": (256, scanner_tile),
     "slide-422": (256, slide_tile),
     "scene-tiled": (16, scene),
     "bands-4x4-blocks": (8, coarse_band),
@@ -194,8 +206,12 @@ OTHER: Recipes = {
 
 @cache
 def load(name: str, limit: int | None = None) -> Workload:
-    """Encodes a workload. OpenJPEG says what its lossy files should decode to."""
     count, make = (MAIN | OTHER)[name]
+    return encoded(name, min(count, limit or count), make)
+
+
+def encoded(name: str, count: int, make: Callable[[int], Sample]) -> Workload:
+    """OpenJPEG says what the lossy files should decode to."""
 
     def complete(i: int) -> tuple[bytes, np.ndarray, bool]:
         file, pixels = make(i)
@@ -205,7 +221,7 @@ def load(name: str, limit: int | None = None) -> Workload:
         return bytes(file), np.atleast_3d(pixels), lossy
 
     with ThreadPoolExecutor(CORES) as pool:
-        made = pool.map(complete, range(min(count, limit or count)))
+        made = pool.map(complete, range(count))
         batch, expected, lossy = zip(*made, strict=True)
     # Conversion to RGB turns a difference of 1 in Y and in Cb into 1 + 1.772.
     tolerance = 3 if make is slide_tile else int(any(lossy))
