@@ -23,10 +23,4 @@ struct BlockJob {
   }
 };
 
-// Classic blocks near in this order make good groups; the costly come highest.
-inline u64 classic_order(const Block& block) {
-  u32 x = 32 - clz32(block.width - 1), y = 32 - clz32(block.height - 1);
-  return u64(16 * (x + y) + x) << 40 | u64(block.passes) << 32 | block.bytes;
-}
-
 } // namespace j2k::cpu

@@ -41,14 +41,6 @@ std::vector<SimdLevel> supported_levels() {
 }
 #endif
 
-const Kernels* kernels_of(const std::string& name) {
-  for (const SimdLevel& level : supported_levels()) {
-    if (level.name == name) return level.kernels;
-  }
-  throw std::invalid_argument(
-      text("[decode] This processor has no SIMD level '", name, "'."));
-}
-
 // Adds to `corrupt`.
 void decode_plainly(
     const Plan& plan, std::span<void* const> arrays, bool only_deep,
@@ -71,6 +63,14 @@ std::vector<std::string> simd_levels() {
   std::vector<std::string> names;
   for (const SimdLevel& level : supported_levels()) names.push_back(level.name);
   return names;
+}
+
+const Kernels* kernels_of(const std::string& name) {
+  for (const SimdLevel& level : supported_levels()) {
+    if (level.name == name) return level.kernels;
+  }
+  throw std::invalid_argument(
+      text("[decode] This processor has no SIMD level '", name, "'."));
 }
 
 std::vector<u32> decode(

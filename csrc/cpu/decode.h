@@ -14,6 +14,10 @@ namespace j2k::cpu {
 // "reference", "baseline", "neon", "avx2" and "avx512".
 std::vector<std::string> simd_levels();
 
+// Null for the reference.
+struct Kernels;
+const Kernels* kernels_of(const std::string& simd_level);
+
 // Runs a plan that has one Piece for each image. `arrays` has one buffer for
 // each Group, aligned to 8 bytes, which need not be initialised. Returns the
 // images in which a block proved to be corrupt; they are written all the same.

@@ -1,8 +1,10 @@
 // What the scheduler needs of a SIMD level. Each function is one task.
 #pragma once
 
-#include "cpu/block_job.h"
+#include <functional>
+
 #include "cpu/buffers.h"
+#include "cpu/classic_groups.h"
 
 namespace j2k::cpu {
 
@@ -25,9 +27,20 @@ struct StoreJob {
 // The kernels' rows must fit a cache, so parts are no wider than this.
 inline constexpr u32 kPartWidth = 2048;
 
+// Runs the steps of a long task, in order. Those that are left may be handed
+// to a faster thread, so they neither throw nor ask for thread_memory().
+class Runner {
+ public:
+  using Step = std::function<void(u32)>;
+  virtual void run(float /* cost */, u32 steps, const Step& step) {
+    for (u32 i = 0; i < steps; ++i) step(i);
+  }
+};
+
 struct Kernels {
-  u32 vector_bytes; // blocks are best decoded in multiples of this many
-  void (*decode_classic)(std::span<BlockJob>);
+  u32 vector_bytes; // HT blocks are best decoded in multiples of half this many
+  Lanes lanes;
+  void (*decode_classic)(const ClassicGroup&, Runner&);
   // Adds the blocks that prove to be corrupt to `corrupt`.
   void (*decode_ht)(std::span<BlockJob>, std::vector<const Block*>& corrupt);
   // These write a part of the window, or of the resized image.

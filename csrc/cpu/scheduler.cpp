@@ -2,9 +2,14 @@
 // has nothing for it, it opens the next wave or, if there is none or no memory
 // for it, helps with another. So small images run one to a thread, large ones
 // on all threads, and nobody waits at the end of a stage while there is work.
+//
+// Cores differ: an efficiency core can be three times slower. Most tasks are
+// too short for that to matter. A long one is done in steps, and a thread that
+// falls behind hands the rest to a faster one that has nothing to do.
 #include "cpu/scheduler.h"
 
 #include <list>
+#include <utility>
 
 namespace j2k::cpu {
 namespace {
@@ -12,6 +17,13 @@ namespace {
 // Working memory for each thread: in use, unless a lone wave needs more, and
 // kept after a call.
 constexpr size_t kBudget = 12 << 20, kKept = 24 << 20, kKeptBesides = 64 << 20;
+
+// A task of a lower cost is not worth moving to another core's cache. A thread
+// is behind once it has taken this many times as long as another would have.
+constexpr float kWorthMoving = 50e3, kBehind = 1.5;
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<float>;
 
 class Scheduler {
  public:
@@ -21,8 +33,8 @@ class Scheduler {
   template <class F>
   void work(F&& go_on) {
     try {
-      size_t current = SIZE_MAX;
-      while (go_on() && step(current)) {
+      Worker self(*this);
+      while (go_on() && step(self)) {
       }
     } catch (...) {
       Lock lock(mutex_);
@@ -35,6 +47,36 @@ class Scheduler {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  struct Worker : Runner {
+    explicit Worker(Scheduler& scheduler) : scheduler(scheduler) {}
+
+    void run(float cost, u32 steps, const Step& step) override {
+      if (cost < kWorthMoving) return Runner::run(cost, steps, step);
+      const auto start = Clock::now();
+      for (u32 i = 0; i < steps; ++i) {
+        // Later steps are the dearer ones, so this flatters the thread.
+        float done = cost * float(i) / float(steps);
+        auto rest = [&] {
+          while (i < steps) step(i++);
+        };
+        if (i && scheduler.hand_over((Clock::now() - start) / done, rest))
+          return;
+        step(i);
+      }
+      spent += Clock::now() - start, finished += cost;
+    }
+
+    Seconds pace() const {
+      return finished ? spent / finished : Seconds(INFINITY);
+    }
+
+    Scheduler& scheduler;
+    size_t wave = SIZE_MAX;
+    Seconds spent{};
+    float finished = 0;
+    std::function<void()>* handed = nullptr; // to be run, and then emptied
+  };
+
   struct Open {
     size_t index, bytes;
     std::unique_ptr<Wave> wave; // null while it is being laid out
@@ -44,35 +86,74 @@ class Scheduler {
     bool ready() const {
       return wave && !exhausted() && finished >= wave->tasks[started].after;
     }
+    float cost() const { return wave->tasks[started].cost; }
   };
   using Place = std::list<Open>::iterator;
 
   // Does one thing, or waits for one. False when none is left to start.
-  bool step(size_t& current) {
+  bool step(Worker& self) {
     Lock lock = acquire();
     if (failed_) return false;
+    // Towards the end, long tasks must start first, whosever they are.
+    bool ending = opened_ >= batch_.classic_waves;
+    auto claim = [&](Place it) {
+      return std::pair(ending ? it->cost() : 0, it->index == self.wave);
+    };
     Place ready = open_.end();
     for (Place it = open_.begin(); it != open_.end(); ++it) {
-      if (it->ready() && (ready == open_.end() || it->index == current)) {
+      if (it->ready() && (ready == open_.end() || claim(it) > claim(ready))) {
         ready = it;
       }
     }
     bool more = opened_ < batch_.waves.size();
-    if (more && (ready == open_.end() || ready->index != current)) {
+    if (more &&
+        (ready == open_.end() || claim(ready) == std::pair(0.f, false))) {
       size_t bytes = bytes_of(batch_.waves[opened_]);
       if (open_.empty() || bytes_ + bytes <= kBudget * batch_.threads) {
-        current = opened_++;
-        open(std::move(lock), current, bytes);
+        self.wave = opened_++;
+        open(std::move(lock), self.wave, bytes);
         return true;
       }
     }
     if (ready != open_.end()) {
-      current = ready->index;
-      run(std::move(lock), ready);
+      self.wave = ready->index;
+      run(std::move(lock), ready, self);
       return true;
     }
     if (!more && std::ranges::all_of(open_, &Open::exhausted)) return false;
-    wait(std::move(lock));
+    stand_by(std::move(lock), self);
+    return true;
+  }
+
+  // Waits for news, and does any steps that it is handed meanwhile.
+  void stand_by(Lock lock, Worker& self) {
+    idle_.push_back(&self);
+    ++waiting_, wait(lock), --waiting_;
+    std::erase(idle_, &self);
+    auto* rest = std::exchange(self.handed, nullptr);
+    if (!rest) return;
+    lock.unlock();
+    (*rest)();
+    lock = acquire();
+    *rest = nullptr;
+    announce(std::move(lock));
+  }
+
+  // Whether a thread that is far faster than `pace` has run `steps`. They use
+  // the caller's memory, so the caller waits.
+  template <class F>
+  bool hand_over(Seconds pace, const F& steps) {
+    if (!waiting_) return false;
+    Lock lock = acquire();
+    auto fastest = std::ranges::min_element(idle_, {}, &Worker::pace);
+    if (fastest == idle_.end() || (*fastest)->pace() * kBehind >= pace) {
+      return false;
+    }
+    std::function<void()> rest = std::cref(steps);
+    (*fastest)->handed = &rest;
+    idle_.erase(fastest);
+    announce(std::move(lock));
+    for (lock = acquire(); rest;) wait(lock);
     return true;
   }
 
@@ -86,10 +167,10 @@ class Scheduler {
     progress(std::move(lock), place);
   }
 
-  void run(Lock lock, Place place) {
+  void run(Lock lock, Place place, Worker& self) {
     Wave::Task& task = place->wave->tasks[place->started++];
     lock.unlock();
-    task.run();
+    task.run(self);
     lock = acquire();
     ++place->finished;
     progress(std::move(lock), place);
@@ -112,11 +193,11 @@ class Scheduler {
     changed_.notify_all();
   }
 
-  void wait(Lock lock) {
+  void wait(Lock& lock) {
     auto changed = [this, seen = news_.load()] { return news_ != seen; };
     lock.unlock();
-    if (spin_until(changed)) return;
-    lock.lock();
+    spin_until(changed);
+    lock = acquire();
     changed_.wait(lock, changed);
   }
 
@@ -131,8 +212,9 @@ class Scheduler {
   MemoryCache& cache_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::atomic<size_t> news_{0};
+  std::atomic<size_t> news_{0}, waiting_{0};
   std::list<Open> open_; // the oldest first
+  std::vector<Worker*> idle_;
   size_t opened_ = 0, bytes_ = 0;
   bool failed_ = false;
 };

@@ -35,8 +35,21 @@ class BitWriter {
   u32 size_ = 0, pending_ = 0;
 };
 
-bool has_ff(u64 word) {
-  return (~word - 0x0101010101010101) & word & 0x8080808080808080;
+// The first 8 of `size` bytes, the first one lowest; zeros if there are fewer.
+u64 first_bytes(const u8* from, u32 size) {
+  auto word = [&]<class T>(T value, u32 at) {
+    std::memcpy(&value, from + at, sizeof value);
+    return u64(value) << 8 * at;
+  };
+  if (size >= 8) return word(u64(), 0);
+  if (size >= 4) return word(u32(), 0) | word(u32(), size - 4);
+  return word(u8(), 0) | word(u8(), size / 2) | word(u8(), size - 1);
+}
+
+// The index of the first byte that is 0xFF, or 8.
+u32 first_ff(u64 word) {
+  u64 marks = (~word - 0x0101010101010101) & word & 0x8080808080808080;
+  return u32(std::countr_zero(marks)) / 8;
 }
 
 } // namespace
@@ -47,19 +60,20 @@ u32 unstuff(std::span<const Chunk> chunks, u32 segment, bool raw, u8* out) {
   for (const Chunk& chunk : chunks) {
     if (chunk.segment != segment) continue;
     for (u32 i = 0; i < chunk.size;) {
-      if (!stuffed && chunk.size - i >= 8) {
-        u64 word;
-        std::memcpy(&word, chunk.data + i, 8);
-        if (!has_ff(word)) {
-          writer.append(__builtin_bswap64(word) >> 8, 56);
-          i += 7;
-          continue;
-        }
+      if (stuffed) {
+        u32 byte = chunk.data[i++];
+        if (byte > 0x8F) return writer.finish();
+        writer.append(raw ? byte & 0x7F : byte, 7);
+        stuffed = false;
+        continue;
       }
-      u32 byte = chunk.data[i++];
-      if (stuffed && byte > 0x8F) return writer.finish();
-      writer.append(stuffed && raw ? byte & 0x7F : byte, stuffed ? 7 : 8);
-      stuffed = byte == 0xFF;
+      u64 word = first_bytes(chunk.data + i, chunk.size - i);
+      u32 count = min(chunk.size - i, 7u);
+      if (first_ff(word) < 7) [[unlikely]] {
+        count = first_ff(word) + 1, stuffed = true;
+      }
+      writer.append(__builtin_bswap64(word) >> (64 - 8 * count), 8 * count);
+      i += count;
     }
   }
   return writer.finish();

@@ -7,8 +7,12 @@ namespace {
 
 // HT waves should stay in a core's cache. Classic ones need enough blocks for
 // every vector to find like ones.
-constexpr u64 kHtWaveSamples = 1 << 19;
+constexpr u64 kHtWaveSamples = 3 << 18;
 constexpr size_t kClassicWaveBytes = 8 << 20;
+// One thread lays a wave out, which takes a while for each block.
+constexpr u64 kFewBlocks = 2048, kManyBlocks = 8192;
+// Costs below which a task is not worth sharing, and above which none need be.
+constexpr float kShortTask = 20e3, kLongTask = 200e3;
 
 std::span<const Plane> planes_of(const Piece& piece, const Store& store) {
   return {&piece.planes[store.first_plane], store.planes};
@@ -67,41 +71,79 @@ void measure(Share& share, const Store& store) {
       if (!band.columns) continue;
       share.bytes += padded(pitch_of(band, narrow) * band.area.height());
       decoded += band.area.area();
-      // Only a mixed band can differ from its first block.
-      if (piece.blocks[band.first_block].style & HT) continue;
-      share.classic_blocks += band.columns * band.rows;
+      share.blocks += band.columns * band.rows;
+      for (const Block& block : blocks_of(piece, band)) {
+        if (!(block.style & HT)) share.classic_cost += classic_cost(block);
+      }
     }
     share.samples += max(decoded, store.window.area());
   }
 }
 
-std::vector<Share> shares_of(const Piece& piece) {
-  u64 staged = piece.elements[1] + piece.elements[2];
-  std::vector<Share> shares{{&piece, 0, 0}};
-  shares[0].bytes = is_private(piece) ? 0 : buffer_bytes(piece);
-  shares[0].samples = staged;
+void measure(Share& share) {
+  const Piece& piece = *share.piece;
+  for (const Store& store : stores_of(share)) measure(share, store);
+  if (share.first_store) return;
+  share.bytes += is_private(piece) ? 0 : buffer_bytes(piece);
+  share.samples += piece.elements[1] + piece.elements[2];
   for (const Fill& fill : piece.fills) {
-    shares[0].samples += fill.length * fill.rows / 8;
+    share.samples += fill.length * fill.rows / 8;
   }
   for (const Render& render : piece.renders) {
-    if (render.pixels)
-      shares[0].samples += render.window.area() * render.channels;
+    if (render.pixels) share.samples += render.window.area() * render.channels;
   }
-  if (piece.resize) shares[0].samples += piece.elements[0];
-  for (u32 i = 0; i < piece.stores.size(); ++i) {
-    if (i && !staged) shares.push_back({&piece, i, i});
-    measure(shares.back(), piece.stores[i]);
-    shares.back().end_store = i + 1;
+  if (piece.resize) share.samples += piece.elements[0];
+}
+
+std::vector<Share> shares_of(const Plan& plan, ThreadPool& pool) {
+  std::vector<Share> shares;
+  for (const Piece& piece : plan.pieces) {
+    if (piece.deep) continue;
+    const u32 stores = u32(piece.stores.size());
+    u32 end = buffer_bytes(piece) ? stores : min(stores, 1u);
+    shares.push_back({&piece, 0, end});
+    for (; end < stores; ++end) shares.push_back({&piece, end, end + 1});
   }
+  const size_t tasks = min<size_t>(shares.size() / 16 + 1, 4 * pool.size());
+  pool.run(tasks, [&](size_t task) {
+    size_t end = (task + 1) * shares.size() / tasks;
+    for (size_t i = task * shares.size() / tasks; i < end; ++i) {
+      measure(shares[i]);
+    }
+  });
   return shares;
 }
 
-u32 classic_span(u64 blocks, u32 threads, u32 lanes) {
-  if (threads == 1) return 8 * lanes;
-  if (blocks >= 8 * threads * lanes) return 2 * lanes;
-  // A few blocks are done sooner when they are dealt out singly.
-  u32 each = ceil_div(blocks, threads);
-  return each < 12 ? 1 : min(each, lanes);
+Share sum_of(std::span<const Share> shares) {
+  Share sum{};
+  for (const Share& share : shares) {
+    sum.bytes += share.bytes, sum.samples += share.samples;
+    sum.blocks += share.blocks, sum.classic_cost += share.classic_cost;
+  }
+  return sum;
+}
+
+// Adds waves of about the same size, where `load` is a Share's part of a full
+// one. A small wave at the end would leave lanes empty.
+template <class F>
+void add_waves(Batch& batch, std::span<const Share> shares, F load) {
+  double left = 0;
+  for (const Share& share : shares) left += load(share);
+  while (!shares.empty()) {
+    double even = left / max(std::ceil(left), 1.), sum = 0;
+    size_t count = 0;
+    auto joins = [&](const Share& next) {
+      // A cluster's pieces use each other's coefficients.
+      const auto& cluster = next.piece->cluster;
+      if (cluster && cluster == shares[count - 1].piece->cluster) return true;
+      return sum < even && sum + load(next) <= 1;
+    };
+    do {
+      sum += load(shares[count]);
+    } while (++count < shares.size() && joins(shares[count]));
+    batch.waves.push_back(shares.first(count));
+    shares = shares.subspan(count), left -= sum;
+  }
 }
 
 void clear(std::span<BlockJob> jobs) {
@@ -124,55 +166,52 @@ void fill_with(u8* to, i64 count, i64 step, u32 bits) {
 } // namespace
 
 size_t bytes_of(std::span<const Share> shares) {
-  size_t bytes = 2 * kOverread;
-  for (const Share& share : shares) bytes += share.bytes;
-  return bytes;
+  return 2 * kOverread + sum_of(shares).bytes;
 }
 
 Batch::Batch(
     const Plan& plan, std::span<void* const> arrays, const Kernels& kernels,
     ThreadPool& pool)
-    : plan(plan), arrays(arrays), kernels(kernels) {
-  std::vector<std::vector<Share>> by_piece(plan.pieces.size());
-  pool.run(by_piece.size(), [&](size_t i) {
-    if (!plan.pieces[i].deep) by_piece[i] = shares_of(plan.pieces[i]);
-  });
-  for (auto& some : by_piece) {
-    shares.insert(shares.end(), some.begin(), some.end());
-  }
-  // A cluster's pieces use each other's coefficients, so they are in one wave.
+    : plan(plan),
+      arrays(arrays),
+      kernels(kernels),
+      shares(shares_of(plan, pool)) {
+  const Share all = sum_of(shares);
+  classic_cost = all.classic_cost;
+  constexpr u64 kLeast = 1 << 16, kMost = 1 << 20;
+  u64 worth = all.samples / kLeast + u64(classic_cost / kShortTask);
+  threads = u32(std::clamp<u64>(worth, 1, pool.size()));
+  u64 share = threads == 1 ? kMost : all.samples / (8 * threads);
+  task_samples = u32(std::clamp(share, kLeast, kMost));
+
+  // Classic tasks are the longest, so the others are kept for the end.
   auto leader = [&](const Share& share) {
     return share.piece->cluster.value_or(share.piece - plan.pieces.data());
   };
-  if (!std::ranges::is_sorted(shares, {}, leader)) {
-    std::ranges::stable_sort(shares, {}, leader);
+  std::vector<bool> is_late(plan.pieces.size(), true);
+  for (const Share& share : shares) {
+    if (share.classic_cost > 0) is_late[leader(share)] = false;
   }
-  auto is_bound = [](const Share* share) {
-    return share->piece->cluster &&
-           share->piece->cluster == share[-1].piece->cluster;
+  auto order = [&](const Share& share) {
+    return std::pair(bool(is_late[leader(share)]), leader(share));
   };
-
-  u64 samples = 0, blocks = 0;
-  for (auto first = shares.begin(), end = first; end != shares.end();) {
-    Share sum{};
-    do {
-      sum.bytes += end->bytes;
-      sum.samples += end->samples;
-      sum.classic_blocks += end->classic_blocks;
-    } while (++end != shares.end() &&
-             (is_bound(&*end) ||
-              (sum.bytes + end->bytes <= kClassicWaveBytes &&
-               (sum.classic_blocks || sum.samples < kHtWaveSamples))));
-    waves.emplace_back(std::exchange(first, end), end);
-    samples += sum.samples;
-    blocks += sum.classic_blocks;
+  if (!std::ranges::is_sorted(shares, {}, order)) {
+    std::ranges::stable_sort(shares, {}, order);
   }
+  auto others = std::ranges::find_if(
+      shares, [&](const Share& share) { return order(share).first; });
 
-  constexpr u64 kLeast = 1 << 16, kMost = 1 << 20;
-  threads = u32(std::clamp<u64>(samples / kLeast + blocks, 1, pool.size()));
-  u64 share = threads == 1 ? kMost : samples / (8 * threads);
-  task_samples = u32(std::clamp(share, kLeast, kMost));
-  classic_blocks = classic_span(blocks, threads, kernels.vector_bytes);
+  u64 blocks = std::clamp(all.blocks / threads, kFewBlocks, kManyBlocks);
+  auto load = [=](const Share& share) {
+    return max(
+        double(share.bytes) / kClassicWaveBytes,
+        double(share.blocks) / double(blocks));
+  };
+  add_waves(*this, {shares.begin(), others}, load);
+  classic_waves = waves.size();
+  add_waves(*this, {others, shares.end()}, [&](const Share& share) {
+    return max(load(share), double(share.samples) / kHtWaveSamples);
+  });
 }
 
 Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
@@ -200,11 +239,7 @@ Wave::Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache)
     for (const Store& store : stores_of(share)) place(store, placed);
   }
 
-  // The dearest go first, so that the last tasks are short.
-  std::ranges::sort(classic_, std::greater(), [](const BlockJob& job) {
-    return classic_order(*job.block);
-  });
-  add_spans(classic_, batch.classic_blocks, kernels.decode_classic);
+  add_classic(sum_of(shares).classic_cost / max(batch.classic_cost, 1.f));
   size_t blocks = round_up(batch.task_samples / 4096, kernels.vector_bytes / 2);
   add_spans(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });
   add_spans(empty_, 4 * blocks, clear);
@@ -245,7 +280,13 @@ Coefficients Wave::place(const Piece& piece, const Band& band, bool narrow) {
   if (!band.columns) return {};
   size_t pitch = pitch_of(band, narrow), size = narrow ? 2 : 4;
   u8* data = allocate(pitch * band.area.height());
-  for (const Block& block : blocks_of(piece, band)) {
+  auto blocks = blocks_of(piece, band);
+  // Clearing small blocks one by one would take longer.
+  bool cleared = band.area.area() <= 256 * blocks.size() &&
+                 !std::ranges::all_of(blocks, &Block::passes);
+  if (cleared) std::memset(data, 0, pitch * band.area.height());
+  for (const Block& block : blocks) {
+    if (cleared && !block.passes) continue;
     u8* out = data + (block.y - band.area.y0) * pitch +
               (block.x - band.area.x0) * size;
     auto& jobs = !block.passes ? empty_ : block.style & HT ? ht_ : classic_;
@@ -269,11 +310,31 @@ void Wave::decode_ht(std::span<BlockJob> jobs) {
   }
 }
 
+// `share` is this wave's, of the batch's classic cost.
+void Wave::add_classic(float share) {
+  const float threads = float(batch_.threads);
+  groups_ = group_classic(classic_, batch_.kernels.lanes, share * threads);
+  const float least =
+      std::clamp(batch_.classic_cost / (256 * threads), kShortTask, kLongTask);
+  for (std::span rest(groups_); !rest.empty();) {
+    size_t count = 0;
+    float cost = 0;
+    while (count < rest.size() && cost < least) cost += rest[count++].cost;
+    auto run = [this, some = rest.first(count)](Runner& runner) {
+      for (auto& group : some) batch_.kernels.decode_classic(group, runner);
+    };
+    tasks.push_back({after_, run, cost});
+    rest = rest.subspan(count);
+  }
+  // The dearest go first, so that the last tasks are short.
+  std::ranges::sort(tasks, std::greater(), &Task::cost);
+}
+
 template <class F>
 void Wave::add_spans(std::span<BlockJob> jobs, size_t length, F run) {
   for (size_t i = 0; i < jobs.size(); i += length) {
     auto some = jobs.subspan(i, min(length, jobs.size() - i));
-    tasks.push_back({after_, [=] { run(some); }});
+    tasks.push_back({after_, [=](Runner&) { run(some); }});
   }
 }
 
@@ -292,7 +353,7 @@ void Wave::add_parts(Rect window, u64 cost, u32 least_rows, F run) {
       Rect part{
           u32(x), u32(y), u32(min<u64>(x + width, window.x1)),
           u32(min<u64>(y + height, window.y1))};
-      tasks.push_back({after_, [=] { run(part); }});
+      tasks.push_back({after_, [=](Runner&) { run(part); }});
     }
   }
 }
@@ -338,12 +399,12 @@ void Wave::add_private(Placed& placed) {
   std::vector<Task> steps = std::exchange(tasks, {});
   add_stores(placed), add_renders(placed), add_resize(placed);
   tasks.swap(steps);
-  auto run = [&placed, steps = std::move(steps)] {
+  auto run = [&placed, steps = std::move(steps)](Runner& runner) {
     const Piece& piece = *placed.share.piece;
     place_buffers(
         placed.buffers, piece,
         thread_memory(buffer_bytes(piece), Use::Buffers));
-    for (const Task& step : steps) step.run();
+    for (const Task& step : steps) step.run(runner);
   };
   tasks.push_back({after_, std::move(run)});
 }
@@ -356,7 +417,7 @@ void Wave::add_fill(const Fill& fill, const Buffers& buffers) {
                            : fill_with<u32>;
   i64 total = fill.length * fill.rows, step = 4 * batch_.task_samples;
   for (i64 first = 0; first < total; first += step) {
-    auto run = [=, &fill, &buffers, end = min(first + step, total)] {
+    auto run = [=, &fill, &buffers, end = min(first + step, total)](Runner&) {
       for (i64 i = first, count; i < end; i += count) {
         i64 x = i % fill.length, y = i / fill.length;
         count = min(fill.length - x, end - i);

@@ -19,7 +19,8 @@ struct Share {
   u32 first_store, end_store;
   size_t bytes = 0; // of working memory
   u64 samples = 0;  // decoded or written, whichever are more
-  u64 classic_blocks = 0;
+  u64 blocks = 0;
+  float classic_cost = 0;
 };
 
 // One call of decode(), cut up for its threads.
@@ -31,11 +32,12 @@ struct Batch {
   const Plan& plan;
   const std::span<void* const> arrays;
   const Kernels& kernels;
-  std::vector<Share> shares;
+  std::vector<Share> shares; // those with classic blocks first
   std::vector<std::span<const Share>> waves;
-  u32 threads;        // that are worth waking
-  u32 task_samples;   // for all but classic blocks
-  u32 classic_blocks; // in a task
+  size_t classic_waves = 0;
+  float classic_cost = 0;
+  u32 threads;      // that are worth waking
+  u32 task_samples; // for all but classic blocks
 
   std::mutex mutex;
   std::vector<u32> corrupt; // images, in any order, perhaps repeated
@@ -48,7 +50,8 @@ class Wave {
   // It may start when the wave has finished `after` tasks, all earlier ones.
   struct Task {
     size_t after;
-    std::function<void()> run;
+    std::function<void(Runner&)> run;
+    float cost = 0; // if it decodes classic blocks
   };
 
   Wave(Batch& batch, std::span<const Share> shares, MemoryCache& cache);
@@ -70,6 +73,7 @@ class Wave {
   void decode_ht(std::span<BlockJob> jobs);
 
   void next_stage() { after_ = tasks.size(); }
+  void add_classic(float share);
   template <class F>
   void add_spans(std::span<BlockJob> jobs, size_t length, F run);
   template <class F>
@@ -87,6 +91,7 @@ class Wave {
   std::vector<Coefficients> bands_;
   std::map<const Piece*, const Coefficients*> lent_; // where its bands start
   std::vector<BlockJob> classic_, ht_, empty_;
+  std::vector<ClassicGroup> groups_;
 };
 
 } // namespace j2k::cpu

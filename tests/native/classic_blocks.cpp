@@ -3,37 +3,26 @@
 #include <cstdio>
 #include <random>
 
+#include "cpu/decode.h"
+#include "cpu/kernels.h"
 #include "cpu/reference/classic.h"
 
 using namespace j2k;
 using cpu::BlockJob;
 
-#define DECLARE(level)                      \
-  namespace j2k::cpu::level {               \
-  void decode_classic(std::span<BlockJob>); \
-  }
-DECLARE(baseline)
-DECLARE(avx2)
-DECLARE(avx512)
-DECLARE(neon)
-
 namespace {
 
 struct Simd {
-  const char* name;
-  void (*decode)(std::span<BlockJob>);
+  std::string name;
+  const cpu::Kernels& kernels;
 };
 
 std::vector<Simd> levels() {
-  std::vector<Simd> found{{"baseline", cpu::baseline::decode_classic}};
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2"))
-    found.push_back({"avx2", cpu::avx2::decode_classic});
-  if (__builtin_cpu_supports("avx512bw"))
-    found.push_back({"avx512", cpu::avx512::decode_classic});
-#elif defined(__aarch64__)
-  found.push_back({"neon", cpu::neon::decode_classic});
-#endif
+  std::vector<Simd> found;
+  for (const std::string& name : cpu::simd_levels()) {
+    if (auto* kernels = cpu::kernels_of(name))
+      found.push_back({name, *kernels});
+  }
   return found;
 }
 
@@ -141,15 +130,21 @@ bool check(const Simd& level, const std::vector<Case>& cases) {
     jobs.push_back(
         {&c.block, c.chunks, outputs.back().data(), c.pitch(), c.narrow});
   }
-  level.decode(jobs);
+  // Lanes that cost nothing take any blocks, however unlike.
+  cpu::Lanes lanes = level.kernels.lanes;
+  if (cases.size() > 4) lanes = {lanes.count, 1, 1, min(lanes.paired, 1.f)};
+  cpu::Runner runner;
+  for (const auto& group : cpu::group_classic(jobs, lanes, 1)) {
+    level.kernels.decode_classic(group, runner);
+  }
   for (size_t i = 0; i < cases.size(); ++i) {
     if (outputs[i] == cases[i].output(true)) continue;
     const Block& b = cases[i].block;
     std::printf(
         "%s differs on block %zu of %zu: %d x %d, %d planes, %d passes, style "
         "%d, orientation %d, ROI %d\n",
-        level.name, i, cases.size(), b.width, b.height, b.planes, b.passes,
-        b.style, b.orientation, b.roi);
+        level.name.c_str(), i, cases.size(), b.width, b.height, b.planes,
+        b.passes, b.style, b.orientation, b.roi);
     return false;
   }
   return true;
@@ -167,6 +162,7 @@ int main() {
     blocks += cases.size();
   }
   for (const Simd& level : levels()) {
-    std::printf("%s: %zu blocks equal the reference\n", level.name, blocks);
+    std::printf(
+        "%s: %zu blocks equal the reference\n", level.name.c_str(), blocks);
   }
 }

@@ -161,35 +161,13 @@ class BlockDecoder {
     }
   }
 
-  void decode(u8* bits) {
-    const u32 style = block_.style;
-    for (u32 pass = 0; pass < block_.passes; ++pass) {
-      bool raw = is_raw(style, pass);
-      u32 segment = segment_of(style, pass);
-      if (pass == 0 || segment != segment_of(style, pass - 1)) {
-        coder_.start(bits, unstuff(job_.chunks, segment, raw, bits), raw);
-      }
-      for (u32 i = 0; i < CONTEXTS && (pass == 0 || (style & RESET)); ++i) {
-        contexts_[i] = context_word(initial_state(i), 0);
-      }
-      one_ = 1u << (coded_planes(block_) - (pass + 2) / 3);
-      if (pass % 3 == PROPAGATE) {
-        raw ? scan<PROPAGATE, true>() : scan<PROPAGATE, false>();
-      } else if (pass % 3 == REFINE) {
-        raw ? scan<REFINE, true>() : scan<REFINE, false>();
-      } else {
-        scan<CLEANUP, false>();
-        for (u32 i = 0; i < 4 && (style & SEGMENTATION); ++i) {
-          coder_.decide<false>(contexts_[UNIFORM]);
-        }
-      }
-    }
-    const Reconstruction out(job_);
-    for (u32 y = 0; y < block_.height; ++y) {
-      const u32* row = codes_ + y * width_;
-      out.write<u32>(
-          0, y, width_, [=](u32 x) { return load<Vector<u32>>(row + x); });
-    }
+  void decode(u8* bits, Runner& runner) {
+    runner.run(classic_cost(block_), block_.passes, [this, bits](u32 pass) {
+      run_pass(pass, bits);
+    });
+    Reconstruction(job_).write<u32>(
+        {0, 0, width_, block_.height},
+        [this](size_t i) { return load<Vector<u32>>(codes_ + i); });
   }
 
  private:
@@ -201,6 +179,29 @@ class BlockDecoder {
   };
 
   Cell* cell(u32 x, u32 y) { return cells_ + (y + 1) * (across_ + 1) + x + 1; }
+
+  void run_pass(u32 pass, u8* bits) {
+    const u32 style = block_.style;
+    bool raw = is_raw(style, pass);
+    u32 segment = segment_of(style, pass);
+    if (pass == 0 || segment != segment_of(style, pass - 1)) {
+      coder_.start(bits, unstuff(job_.chunks, segment, raw, bits), raw);
+    }
+    for (u32 i = 0; i < CONTEXTS && (pass == 0 || (style & RESET)); ++i) {
+      contexts_[i] = context_word(initial_state(i), 0);
+    }
+    one_ = 1u << (coded_planes(block_) - (pass + 2) / 3);
+    if (pass % 3 == PROPAGATE) {
+      raw ? scan<PROPAGATE, true>() : scan<PROPAGATE, false>();
+    } else if (pass % 3 == REFINE) {
+      raw ? scan<REFINE, true>() : scan<REFINE, false>();
+    } else {
+      scan<CLEANUP, false>();
+      for (u32 i = 0; i < 4 && (style & SEGMENTATION); ++i) {
+        coder_.decide<false>(contexts_[UNIFORM]);
+      }
+    }
+  }
 
   template <Pass PASS, bool RAW>
   [[gnu::noinline]] void scan() {
@@ -327,8 +328,9 @@ class BlockDecoder {
 
 } // namespace
 
-void decode_alone(const BlockJob& job) {
-  BlockDecoder(job).decode(thread_memory(job.block->bytes + kUnstuffSlack));
+void decode_alone(const BlockJob& job, Runner& runner) {
+  BlockDecoder(job).decode(
+      thread_memory(job.block->bytes + kUnstuffSlack), runner);
 }
 
 } // namespace j2k::cpu::J2K_SIMD::classic

@@ -113,6 +113,18 @@ J2K_INLINE bool any(Mask mask) {
 
 #endif
 
+// A bit for each lane that is all ones.
+J2K_INLINE u64 lanes_in(Bytes a) {
+#if defined(J2K_AVX512)
+  return top_bit(a);
+#elif defined(J2K_AVX2)
+  return u32(_mm256_movemask_epi8(Native(a)));
+#else
+  a &= generate<Bytes>([](u32 i) { return u8(1 << i % 8); });
+  return vaddv_u8(vget_low_u8(a)) | vaddv_u8(vget_high_u8(a)) << 8;
+#endif
+}
+
 J2K_INLINE Bytes keep(Mask mask, Bytes a) {
 #if defined(J2K_X86)
   return select(mask, a, Bytes{});
@@ -139,6 +151,10 @@ class Table {
   constexpr Table(std::initializer_list<u8> list)
       : Table([=](u32 i) { return i < list.size() ? list.begin()[i] : 0; }) {}
 
+  template <class Pair>
+  J2K_INLINE Pair operator[](Pair index) const {
+    return {{(*this)[index.parts[0]], (*this)[index.parts[1]]}};
+  }
   J2K_INLINE Bytes operator[](Bytes index) const {
     if constexpr (SIZE == 16) {
       return slice(0, index);

@@ -1,18 +1,24 @@
 // The two fast ways to decode classic blocks, and the last step of both.
 #pragma once
 
-#include "cpu/block_job.h"
-#include "cpu/simd/vector.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/shuffle.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {
 
-// Both take only blocks within these limits.
-inline constexpr u32 kMaxPlanes = 31, kMaxBytes = 1 << 16;
+#if defined(J2K_BASELINE)
+inline constexpr Lanes kGroupLanes{1, 1, 1}; // lanes need a byte shuffle
+#elif defined(J2K_AVX512)
+inline constexpr Lanes kGroupLanes{kVectorBytes, 11, 15};
+#elif defined(J2K_AVX2)
+inline constexpr Lanes kGroupLanes{kVectorBytes, 9, 13};
+#else
+inline constexpr Lanes kGroupLanes{kVectorBytes, 5, 8, 12};
+#endif
 
-void decode_alone(const BlockJob& job);
-
-// Up to kVectorBytes blocks, of any style. Absent from the baseline.
-void decode_in_lanes(std::span<const BlockJob> jobs);
+// Both take ordinary blocks of any style.
+void decode_alone(const BlockJob& job, Runner& runner);
+void decode_in_lanes(const ClassicGroup& group, Runner& runner);
 
 inline u32 coded_planes(const Block& block) {
   return (block.passes + 4) / 3;
@@ -40,32 +46,46 @@ class Reconstruction {
   // Whether codes and coefficients fit 16 bits.
   bool is_shallow() const { return job_.block->planes + doubled_ <= 15; }
 
-  // Writes `count` samples from (x, y) on. codes(i) is a vector from the ith.
+  // Writes what the block has of `area`, which is at most 4,096 samples.
+  // codes(i) is a vector from the ith of those, in raster order.
   template <class T, class F>
-  J2K_INLINE void write(u32 x, u32 y, u32 count, F codes) const {
-    u64 at = u64(y) * job_.pitch + x;
-    if (job_.narrow) {
-      write<T>(static_cast<i16*>(job_.out) + at, count, codes);
-    } else {
-      write<T>(static_cast<i32*>(job_.out) + at, count, codes);
-    }
+  J2K_INLINE void write(Rect area, F codes) const {
+    job_.narrow ? write<T, i16>(area, codes) : write<T, i32>(area, codes);
   }
 
  private:
   template <class T, class Out, class F>
-  J2K_INLINE void write(Out* out, u32 count, F codes) const {
-    using Signed = Vector<std::make_signed_t<T>>;
+  J2K_INLINE void write(Rect area, F codes) const {
     const Reconstruction self = *this; // out of the stores' reach
-    for (u32 i = 0; i < count; i += kLanes<T>) {
-      auto values = __builtin_convertvector(
-          Signed(self.coefficients<T>(codes(i))), Vector<Out, kLanes<T>>);
-      if (count - i >= kLanes<T>) {
-        store(out + i, values);
-      } else {
-        auto tail = values;
-        std::memcpy(out + i, &tail, (count - i) * sizeof(Out));
+    const u32 columns = min<u32>(area.x1, job_.block->width) - area.x0;
+    const u32 rows = min<u32>(area.y1, job_.block->height) - area.y0;
+    const size_t pitch = job_.pitch, width = area.width();
+    Out* out = static_cast<Out*>(job_.out) + area.y0 * pitch + area.x0;
+    auto convert = [&](Out* to, size_t first, size_t count) J2K_LAMBDA {
+      using Signed = Vector<std::make_signed_t<T>>;
+      for (size_t i = 0; i < count; i += kLanes<T>) {
+        Signed values = Signed(self.coefficients<T>(codes(first + i)));
+        store(to + i, __builtin_convertvector(values, Vector<Out, kLanes<T>>));
       }
+    };
+    if (columns % kLanes<T> == 0) {
+      for (u32 y = 0; y < rows; ++y)
+        convert(out + y * pitch, y * width, columns);
+      return;
     }
+    Out all[4096 + kLanes<T>];
+    convert(all, 0, rows * width);
+    auto copy = [&](size_t bytes) J2K_LAMBDA {
+      for (u32 y = 0; y < rows; ++y) {
+        std::memcpy(out + y * pitch, all + y * width, bytes);
+      }
+    };
+    // A size that the compiler knows needs no call.
+    const size_t bytes = columns * sizeof(Out);
+    bytes == 8    ? copy(8)
+    : bytes == 16 ? copy(16)
+    : bytes == 32 ? copy(32)
+                  : copy(bytes);
   }
 
   template <class T>
