@@ -9,7 +9,7 @@ import mlx.core as mx
 import mlx_j2k as j2k
 import numpy as np
 import pytest
-from mlx_j2k._empty import empty
+from mlx_j2k._empty import empty, empty_arrays
 from mlx_j2k._types import DTYPES
 from PIL import Image
 from support import backends, encoders, features, isolated
@@ -155,3 +155,12 @@ def test_outputs_are_ordinary_arrays(shape, dtype):
     for array, byte in ((first, 1), (second, 2)):
         np.asarray(array.view(mx.uint8))[...] = byte
     assert mx.all(first.view(mx.uint8) == 1) and mx.all(second.view(mx.uint8) == 2)
+
+
+def test_the_arrays_of_a_ragged_batch_do_not_overlap():
+    shapes = [(1, 3, 5, 1), (2, 700, 999, 3), (1, 0, 4, 1), (1, 1, 1, 1)]
+    arrays = empty_arrays(shapes, mx.uint16)
+    for value, array in enumerate(arrays):
+        np.asarray(array)[...] = value
+    for value, array in enumerate(arrays):
+        assert array.shape == shapes[value] and mx.all(array == value)

@@ -6,6 +6,7 @@ not promise that, so one that behaves otherwise gets `mx.zeros`.
 """
 
 import io
+import itertools
 import math
 import threading
 import weakref
@@ -79,3 +80,18 @@ def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
         array = mx.zeros(shape, dtype, stream=mx.cpu)
         mx.eval(array)
     return array
+
+
+def empty_arrays(shapes: list[Shape], dtype: mx.Dtype) -> list[mx.array]:
+    """Like `empty`. Many arrays share a buffer, which is far quicker to get."""
+    sizes = (-(-math.prod(shape) // 64) * 64 for shape in shapes)
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    if len(shapes) < 2 or total >= 2**31:  # which no axis of an array can be
+        return [empty(shape, dtype) for shape in shapes]
+    flat = empty((total,), dtype)
+    arrays = [
+        mx.as_strided(flat, shape, offset=start, stream=mx.cpu)
+        for shape, start in zip(shapes, starts, strict=True)
+    ]
+    mx.eval(arrays)
+    return arrays
