@@ -62,7 +62,9 @@ def test_a_hundred_batches_have_a_bounded_number_in_flight(gpu):
     for i in range(100 if GPU else 20):
         pending.append(decoder.submit(batches[i % 3]))
         decoder.submit(batches[0])  # and dropped
-        flying = [flight for flight in decoder._resources.flights if flight._held]
+        flying = [
+            flight for flight in decoder._resources.flights if not flight.has_landed
+        ]
         assert len(flying) <= MOST_FLIGHTS
     for i, each in enumerate(pending):
         assert np.array_equal(each.wait().array[0], image(0, 8, 9 + i % 3))
@@ -72,7 +74,7 @@ def test_parts_wait_for_room_in_the_budget(gpu):
     decoder, batch = j2k.Decoder(gpu), files((20, 20))
     with mock.patch.object(decoder._backend.launcher().flights, "_budget", 1):
         pending = [decoder.submit(batch) for _ in range(3)]
-        assert sum(bool(flight._held) for flight in decoder._resources.flights) == 1
+        assert sum(not flight.has_landed for flight in decoder._resources.flights) == 1
     assert all(np.array_equal(p.wait().array[0], image(0, 20, 20)) for p in pending)
 
 

@@ -28,7 +28,7 @@ def compiler(tmp_path, monkeypatch):
 
 def cases():
     """Those for every kind of job have all the source, so the others can wait."""
-    for variant in [*variants(), *(Variant(spec, ()) for spec in (PULL, SIGNAL, LEND))]:
+    for variant in [*variants(), *(Variant.of(spec) for spec in (PULL, SIGNAL, LEND))]:
         kinds = dict(variant.arguments).get("KINDS", ALL_KINDS)
         marks = () if kinds == ALL_KINDS else pytest.mark.slow
         yield pytest.param(variant, id=f"{variant.spec.name}-{kinds:x}", marks=marks)
@@ -41,13 +41,13 @@ def test_it_compiles_for_the_oldest_gpu(variant):
 
 
 def test_a_fault_in_the_source_is_reported():
-    source = kernels.cuda_source(Variant(SIGNAL, ())).replace("call.id", "call.no_such")
+    source = kernels.cuda_source(Variant.of(SIGNAL)).replace("call.id", "call.no_such")
     with pytest.raises(RuntimeError, match="no_such"):
         nvrtc.cubin(source, "sm_75")
 
 
 def test_a_cubin_is_kept_on_disk_unless_it_is_damaged(tmp_path):
-    source = kernels.cuda_source(Variant(SIGNAL, ()))
+    source = kernels.cuda_source(Variant.of(SIGNAL))
     cubin = nvrtc.cubin(source, "sm_75")
     (path,) = (tmp_path / "mlx-j2k").iterdir()
     with mock.patch.object(nvrtc, "_compile", side_effect=AssertionError):

@@ -92,6 +92,17 @@ def test_a_very_slow_batch_is_tried_on_the_cores_only_once(machine):
     assert machine(lambda n: 8.0, lambda n: 1.0).decode(2, rounds=10) == 0.9
 
 
+def test_batches_that_are_staged_ahead_do_not_all_try_the_cores(machine):
+    machine = machine(lambda n: 2e-2, lambda n: 2e-3)
+    machine.decode(2, rounds=1)
+
+    def run():
+        for pending in [machine.decoder.submit([FILE] * 2) for _ in range(30)]:
+            pending.wait()
+
+    assert machine.share_of_gpu(run, 1) == 0.9
+
+
 def test_close_rivals_are_timed_again(machine):
     machine = machine(lambda n: 1e-3, lambda n: 1.5e-3)
     assert machine.decode(2, rounds=100) < 0.05

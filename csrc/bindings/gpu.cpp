@@ -27,10 +27,15 @@ std::vector<PyPart> split(
   return out;
 }
 
-// Fills `buffer`. If there is a `launch`, it is called meanwhile.
+// Fills `buffer`, and then calls `launch`; if `overlap`, meanwhile. If
+// `discard`, it frees the plan's tables, so that no one can run it again.
 nb::object fill(
-    PyPart& self, nb::handle buffer, ThreadPool& pool,
-    std::optional<nb::callable> launch) {
+    PyPart& self, nb::handle buffer, ThreadPool& pool, bool discard,
+    std::optional<nb::callable> launch, bool overlap) {
+  PyPlan& plan = nb::cast<PyPlan&>(self.plan);
+  plan.discarded |= discard;
+  std::function<void(size_t)> done_with;
+  if (discard) done_with = [&](size_t i) { plan.plan.pieces[i] = {}; };
   gpu::Part& part = *self.part;
   PyBuffer memory(buffer);
   void* data = memory.data(part.status_offset() + part.status_bytes());
@@ -45,7 +50,8 @@ nb::object fill(
   } finisher{part, pool};
   {
     WithoutGil release;
-    part.start(static_cast<Quad*>(data), pool, launch.has_value());
+    part.start(static_cast<Quad*>(data), pool, done_with);
+    if (!overlap) part.complete(pool);
   }
   return launch ? (*launch)() : nb::none();
 }
@@ -105,7 +111,9 @@ void bind_gpu(nb::module_& m) {
                   s.kernel, s.kinds, s.header, s.threads, s.words);
             return steps;
           })
-      .def("fill", fill, "buffer"_a, "pool"_a, "launch"_a = nb::none())
+      .def(
+          "fill", fill, "buffer"_a, "pool"_a, "discard"_a,
+          "launch"_a = nb::none(), "overlap"_a = false)
       .def("await_signal", await_signal)
       .def("corrupt_images", [](PyPart& p, nb::handle status) {
         PyBuffer bytes(status);

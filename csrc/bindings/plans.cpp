@@ -135,18 +135,6 @@ void bind_plans(nb::module_& m) {
       .def_prop_ro("bytes_read", [](PyPlan& p) { return p.plan.read.bytes; })
       .def_prop_ro("reads", [](PyPlan& p) { return p.plan.read.reads; })
       .def_prop_ro("rounds", [](PyPlan& p) { return p.plan.read.rounds; })
-      .def(
-          "discard",
-          [](PyPlan& p, ThreadPool& pool) {
-            if (std::exchange(p.discarded, true)) return;
-            p.pixels = nb::list();
-            WithoutGil release;
-            auto& pieces = p.plan.pieces;
-            pool.run((pieces.size() + 7) / 8, [&](size_t n) {
-              for (size_t i = 8 * n; i < min(8 * n + 8, pieces.size()); ++i)
-                pieces[i] = {};
-            });
-          })
       .def("errors", [](PyPlan& p) { return by_index(p.plan.errors); })
       .def("warnings", [](PyPlan& p) { return by_index(p.plan.warnings); })
       .def(

@@ -5,10 +5,11 @@
 namespace j2k::gpu {
 namespace {
 
-// A key has a shape of 8 bits above a cost of 10. A shape has log2 of the cells
-// down and of the Quads of cells across, and whether the style has segments.
+// A key has a shape of 8 bits, then 4 bits for the bit-planes, then a cost of
+// 10. A shape has log2 of the cells down and of the Quads of cells across, and
+// whether the style has segments.
 constexpr u32 kCostBits = 10, kCostMask = (1 << kCostBits) - 1;
-constexpr u32 kShapeShift = kCostBits;
+constexpr u32 kShapeShift = kCostBits + 4;
 
 u32 ceil_log2(u32 x) {
   return u32(std::bit_width(x - 1));
@@ -20,11 +21,6 @@ u32 cost_bits(u32 cost) {
 }
 float cost_of(u32 key) {
   return float_of((kCostMask - (key & kCostMask) + (127 << 5)) << 18);
-}
-
-u32 state_quads(u32 key) {
-  u32 shape = key >> kShapeShift;
-  return (4u << (shape >> 4 & 7)) * ((1u << (shape & 15)) + 2);
 }
 
 // One pass of a counting sort, by a digit that is less than DIGITS.
@@ -42,73 +38,85 @@ u32 classic_key(const Block& block) {
   u32 shape = ceil_log2((block.height + 3) / 4) |
               ceil_log2((block.width + 15) / 16) << 4 |
               (block.style & (BYPASS | TERMINATE) ? 128 : 0);
-  return shape << kShapeShift | cost_bits(block.bytes);
+  // A block's time grows with its coded bytes, and with the samples that each
+  // pass has to look at. About 22 of those take as long as a byte.
+  u32 cost = block.bytes + u32(block.passes) * block.width * block.height / 22;
+  u32 planes = 15 - min(block.passes / 3u, 15u);
+  return shape << kShapeShift | planes << kCostBits | cost_bits(cost);
 }
 
 u32 most_classic_groups(u64 blocks, u32 schedulers) {
   return u32(min(blocks, max<u64>(blocks / 32 + 256, schedulers)));
 }
 
-std::vector<LikeBlocks> group_classic(
-    std::span<const u32> keys, u32 first, u32 schedulers, u32* order) {
-  const u32 count = u32(keys.size());
-  std::vector<u64> items(count), spare(count);
-  u32 costliest = kCostMask;
-  for (u32 i = 0; i < count; ++i) {
-    items[i] = u64(keys[i]) << 32 | (first + i);
-    costliest = min(costliest, keys[i] & kCostMask);
-  }
-  sort_by<1 << kCostBits, u64>(
-      items, spare.data(), [](u64 item) { return item >> 32 & kCostMask; });
-  sort_by<1 << 12, u64>(
-      spare, items.data(), [](u64 item) { return item >> (32 + kCostBits); });
-  for (u32 i = 0; i < count; ++i) order[first + i] = u32(items[i]);
-  auto key_at = [&](u32 i) { return u32(items[i] >> 32); };
-  float longest = cost_of(costliest);
-
-  std::vector<LikeBlocks> groups;
-  auto cut = [&](auto lanes_for, size_t most) {
-    groups.clear();
-    for (u32 at = 0, size; at < count; at += size) {
-      if (groups.size() == most) return false;
-      u32 key = key_at(at), lanes = min(lanes_for(cost_of(key)), count - at);
-      for (size = 1; size < lanes; ++size) {
-        u32 next = key_at(at + size);
-        if ((next ^ key) >> kShapeShift) break;
-        if ((next & kCostMask) >= (key & kCostMask)) continue;
-        lanes = min(lanes, lanes_for(cost_of(next)));
-        if (size >= lanes) break;
-        key = next;
-      }
-      groups.push_back({first + at, size, key});
-    }
-    return true;
-  };
-  if (count <= 32 * schedulers) {
-    for (u32 step = 0; step < 16; ++step) {
-      bool fits = cut(
-          [&](float cost) {
-            return u32(min(float(step + 1) * longest / cost, 32.f));
-          },
-          schedulers);
-      if (fits) return groups;
-    }
-  }
-  cut([](float) { return 32u; }, count);
-  return groups;
+u32 classic_state_quads(u32 key) {
+  u32 shape = key >> kShapeShift;
+  return (4u << (shape >> 4 & 7)) * ((1u << (shape & 15)) + 2);
 }
 
-u64 write_classic_groups(
-    std::span<const LikeBlocks> groups, u64 scratch, ClassicGroup* table) {
-  std::vector<LikeBlocks> sorted(groups.size());
-  sort_by<1 << kCostBits>(groups, sorted.data(), [](const LikeBlocks& group) {
-    return group.key & kCostMask;
-  });
-  for (auto [first, count, key] : sorted) {
-    *table++ = {first, count, u32(scratch)};
-    scratch += u64(count) * state_quads(key);
+ClassicGrouper::ClassicGrouper(u32 first, u32 count, u32 schedulers)
+    : first_(first),
+      count_(count),
+      schedulers_(count <= 32 * schedulers ? schedulers : 0),
+      items_(new u64[2 * size_t(count)]) {
+  groups_.reserve(most_classic_groups(count, schedulers));
+  sorted_.reserve(groups_.capacity());
+}
+
+void ClassicGrouper::add(std::span<const u32> keys) {
+  // Full groups gain by lanes that have equally many passes. Thin ones do not.
+  u32 kept = schedulers_ ? ~(15u << kCostBits) : ~0u;
+  for (u32 key : keys) {
+    items_[added_] = u64(key & kept) << 32 | (first_ + added_);
+    ++added_;
   }
-  return scratch;
+}
+
+// A group takes as long as its slowest lane in every stripe, so costly blocks
+// get few lanes to a group, and cheaper ones more in proportion. False if that
+// makes more than `most` groups.
+bool ClassicGrouper::cut(float lanes_times_cost, size_t most) {
+  groups_.clear();
+  auto key_at = [&](u32 i) { return u32(items_[i] >> 32); };
+  for (u32 at = 0, size; at < count_; at += size) {
+    if (groups_.size() == most) return false;
+    u32 key = key_at(at);
+    u32 lanes =
+        min(u32(min(lanes_times_cost / cost_of(key), 32.f)), count_ - at);
+    for (size = 1; size < lanes; ++size) {
+      u32 next = key_at(at + size);
+      if ((next ^ key) >> kShapeShift) break;
+      if ((next & kCostMask) < (key & kCostMask)) key = next;
+    }
+    groups_.push_back({first_ + at, size, key});
+  }
+  return true;
+}
+
+void ClassicGrouper::write(
+    u32* order, ClassicGroup* table, u32 slots, u32 stride, u64 scratch) {
+  std::span<u64> items(items_.get(), count_),
+      spare(items_.get() + count_, count_);
+  sort_by<1 << kCostBits, u64>(
+      items, spare.data(), [](u64 item) { return item >> 32 & kCostMask; });
+  const float longest = cost_of(u32(spare[0] >> 32));
+  sort_by<1 << 12, u64>(
+      spare, items.data(), [](u64 item) { return item >> (32 + kCostBits); });
+  for (u32 i = 0; i < count_; ++i) order[first_ + i] = u32(items[i]);
+
+  u32 lanes = 1;
+  while (lanes <= 16 && !cut(float(lanes) * longest, schedulers_)) ++lanes;
+  if (lanes > 16) cut(32 * longest, count_);
+
+  sorted_.resize(groups_.size());
+  sort_by<1 << kCostBits, Group>(groups_, sorted_.data(), [](const Group& g) {
+    return g.key & kCostMask;
+  });
+  for (u32 i = 0; i < slots; ++i) {
+    Group group = i < sorted_.size() ? sorted_[i] : Group{};
+    table[size_t(i) * stride] = {group.first, group.count, u32(scratch)};
+    scratch += u64(group.count) * classic_state_quads(group.key);
+  }
 }
 
 } // namespace j2k::gpu

@@ -9,23 +9,40 @@ namespace j2k::gpu {
 // Sorts like blocks together, and the costliest first among them.
 u32 classic_key(const Block& block);
 
-struct LikeBlocks {
-  u32 first, count; // in the order
-  u32 key;          // of the costliest
-};
+// The scratch Quads that the block of this key takes in its group.
+u32 classic_state_quads(u32 key);
 
-// Groups the blocks that are numbered from `first`, and writes their stretch of
-// the order. Groups are thinned while that leaves each one of the device's
-// `schedulers` to itself.
-std::vector<LikeBlocks> group_classic(
-    std::span<const u32> keys, u32 first, u32 schedulers, u32* order);
-
-// Writes the kernel's table, costliest first. The groups' state goes after
-// `scratch` Quads. Returns its end.
-u64 write_classic_groups(
-    std::span<const LikeBlocks> groups, u64 scratch, ClassicGroup* table);
-
-// The most groups that group_classic() makes.
+// The most groups that a ClassicGrouper makes.
 u32 most_classic_groups(u64 blocks, u32 schedulers);
+
+// Groups `count` blocks, which are numbered from `first`. Only its constructor
+// allocates. Groups are thinned while that leaves each one of the device's
+// `schedulers` to itself.
+class ClassicGrouper {
+ public:
+  ClassicGrouper(u32 first, u32 count, u32 schedulers);
+
+  // The keys of the next blocks.
+  void add(std::span<const u32> keys);
+
+  // Writes its stretch of `order`, and `slots` groups that lie `stride` apart
+  // in `table`: the costliest first, and empty ones last. Their state starts at
+  // `scratch`.
+  void write(
+      u32* order, ClassicGroup* table, u32 slots, u32 stride, u64 scratch);
+
+ private:
+  struct Group {
+    u32 first, count;
+    u32 key; // of the costliest
+  };
+
+  bool cut(float lanes_times_cost, size_t most);
+
+  const u32 first_, count_, schedulers_;
+  u32 added_ = 0;
+  std::unique_ptr<u64[]> items_; // key << 32 | number, and as many spare
+  std::vector<Group> groups_, sorted_;
+};
 
 } // namespace j2k::gpu

@@ -205,6 +205,8 @@ BlockSummary count_blocks(const Piece& piece) {
           summary.classic_keys.reserve(piece.blocks.size());
           summary.classic_keys.push_back(classic_key(block));
           summary.classic_bytes += block.bytes;
+          summary.classic_state +=
+              classic_state_quads(summary.classic_keys.back());
           bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
           summary.classic_kinds |=
               1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);

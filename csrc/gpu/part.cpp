@@ -133,6 +133,7 @@ void Part::find_lenders() {
 
 void Part::add(Bundle bundle) {
   u32 classic_before = u32(blocks_.jobs[ASSEMBLE]);
+  u64 state_before = classic_state_;
   for (u32 e = 0; e < bundle.entries.size(); ++e) {
     const Entry& entry = bundle.entries[e];
     for (u32 s = 0; s < entry.blocks.slices.size(); ++s) {
@@ -143,10 +144,12 @@ void Part::add(Bundle bundle) {
     narrow_ &= entry.blocks.narrow;
     classic_kinds_ |= entry.blocks.classic_kinds;
     classic_bytes_ += entry.blocks.classic_bytes;
+    classic_state_ += entry.blocks.classic_state;
   }
   if (u32 classic = u32(blocks_.jobs[ASSEMBLE]) - classic_before) {
     if (portions_.empty() || portions_.back().blocks >= kPortionBlocks) {
-      portions_.push_back({u32(bundles_.size()), 0, classic_before, 0, {}});
+      portions_.push_back(
+          {u32(bundles_.size()), 0, classic_before, 0, state_before, {}});
     }
     portions_.back().end_bundle = u32(bundles_.size()) + 1;
     portions_.back().blocks += classic;
@@ -163,8 +166,8 @@ void Part::add(Bundle bundle) {
 u64 Part::device_bytes() const {
   u64 words = total_.coefficients + total_.launches[1].elements;
   for (const LaunchCounts& launch : total_.launches) words += launch.elements;
-  return 4 * words + 16 * (blocks_.coded + total_.extras + 2 * blocks_.scratch +
-                           blocks_.records);
+  return 4 * words + 16 * (blocks_.coded + total_.extras + blocks_.scratch +
+                           classic_state_ + blocks_.records);
 }
 
 u64 Part::status_bytes() const {
@@ -189,16 +192,19 @@ void Part::lay_out() {
   u64 classic = blocks_.jobs[ASSEMBLE];
   tables_.extras = place(total_.extras * 16);
   order_ = place(classic * 4);
-  u64 groups = 0;
-  for (const Portion& portion : portions_) {
-    groups += most_classic_groups(portion.blocks, device_.schedulers);
+  u32 schedulers = portions_.size() > 1 ? 0 : device_.schedulers;
+  for (Portion& portion : portions_) {
+    portion.grouper = std::make_unique<ClassicGrouper>(
+        portion.first_block, portion.blocks, schedulers);
+    portion_groups_ =
+        max(portion_groups_, most_classic_groups(portion.blocks, schedulers));
   }
-  groups_ = place(groups * sizeof(ClassicGroup));
+  groups_ = place(portions_.size() * portion_groups_ * sizeof(ClassicGroup));
   constants_ = place(status_bytes() ? ht_tables().size_bytes() : 0);
   headers_ = place((kLaunches + 3) * sizeof(Launch));
   check_size(size, 0x7FF0000);
   check_size(total_.coefficients, 0x7FFF0000);
-  check_size(max(3 * blocks_.scratch, blocks_.records), 1 << 29);
+  check_size(max(blocks_.scratch + classic_state_, blocks_.records), 1 << 29);
   quads_ = u32(round_up(size, 4));
   find_lenders();
   find_runs();
@@ -229,31 +235,41 @@ void Part::find_runs() {
   }
 }
 
-void Part::start(Quad* buffer, ThreadPool& pool, bool overlap) {
+void Part::start(
+    Quad* buffer, ThreadPool& pool, std::function<void(size_t)> done_with) {
   tables_.quads = buffer;
   std::memset(buffer + quads_, 0, 128 + status_bytes());
-  size_t count = tasks_.size() + bundles_.size();
-  done_ = std::vector<std::atomic<bool>>(count + 1);
-  auto grouping = pool.start(
-      portions_.size(), [this](size_t i) { group_portion(portions_[i]); });
-  job_ = pool.start(count, [this](size_t i) { run_task(i); });
-  pool.wait(grouping, false);
-  if (!portions_.empty()) complete_classic_step();
   std::ranges::copy(launches_, &tables_.at<Launch>(headers_, 0));
   if (status_bytes()) {
     std::ranges::copy(ht_tables(), &tables_.at<u32>(constants_, 0));
   }
-  publish(count);
+  size_t count = tasks_.size() + bundles_.size() + portions_.size();
+  done_ = std::vector<std::atomic<bool>>(count);
+  // The portions take longest, so they start first.
+  filling_ = pool.start(count, [this, count](size_t i) {
+    run_task((i + count - portions_.size()) % count);
+  });
   // The kernels may only wait for threads that never wait for them.
-  if (!overlap || pool.size() == 1) {
-    pool.wait(std::exchange(job_, nullptr), false);
-  }
+  if (pool.size() == 1) complete(pool);
+  // Freeing takes a while too, and is best done while the caller launches.
+  freeing_ = pool.start(bundles_.size(), [this, count, done_with](size_t i) {
+    while (!spin_until([&] { return first_undone_ == count; })) {
+    }
+    for (const Entry& entry : bundles_[i].entries) {
+      if (done_with) done_with(size_t(entry.piece - plan_.pieces.data()));
+    }
+    bundles_[i] = {};
+  });
+}
+
+void Part::complete(ThreadPool& pool) {
+  if (filling_) pool.wait(std::exchange(filling_, nullptr), false);
 }
 
 void Part::finish(ThreadPool& pool) {
-  if (job_) pool.wait(std::exchange(job_, nullptr), false);
-  auto free = [this](size_t i) { bundles_[i] = {}; };
-  pool.wait(pool.start(bundles_.size(), free), false);
+  complete(pool);
+  if (freeing_) pool.wait(std::exchange(freeing_, nullptr), false);
+  portions_.clear();
 }
 
 // It allocates nothing, so it cannot fail.
@@ -266,6 +282,8 @@ void Part::run_task(size_t index) {
         *entry.piece, entry.bands,
         u32(bundle.counts.coefficients + entry.coefficients),
         entry.blocks.slices[task.slice], task.at, tables_);
+  } else if (index >= tasks_.size() + bundles_.size()) {
+    group_portion(index - tasks_.size() - bundles_.size());
   } else {
     Bundle& bundle = bundles_[index - tasks_.size()];
     for (const Entry& entry : bundle.entries) {
@@ -305,30 +323,18 @@ void Part::add_step(
   launches_.emplace_back(launch).narrow = narrow_;
 }
 
-void Part::group_portion(Portion& portion) {
-  std::vector<u32> keys;
-  keys.reserve(portion.blocks);
+// The portions' groups alternate in the table, so that all the costly come
+// first.
+void Part::group_portion(size_t index) {
+  const Portion& portion = portions_[index];
   for (u32 b = portion.first_bundle; b < portion.end_bundle; ++b) {
     for (const Entry& entry : bundles_[b].entries) {
-      const auto& own = entry.blocks.classic_keys;
-      keys.insert(keys.end(), own.begin(), own.end());
+      portion.grouper->add(entry.blocks.classic_keys);
     }
   }
-  portion.groups = group_classic(
-      keys, portion.first_block, portions_.size() > 1 ? 0 : device_.schedulers,
-      &tables_.at<u32>(order_, 0));
-}
-
-// The classic kernel's launch comes first.
-void Part::complete_classic_step() {
-  std::vector<LikeBlocks> groups;
-  for (const Portion& portion : portions_) {
-    groups.insert(groups.end(), portion.groups.begin(), portion.groups.end());
-  }
-  u64 scratch = write_classic_groups(
-      groups, blocks_.scratch, &tables_.at<ClassicGroup>(groups_, 0));
-  launches_[0].sections[0] = {0, groups_, u32(groups.size()), 0};
-  steps_[0].threads = 32 * groups.size(), steps_[0].words = 4 * scratch;
+  portion.grouper->write(
+      &tables_.at<u32>(order_, 0), &tables_.at<ClassicGroup>(groups_, index),
+      portion_groups_, u32(portions_.size()), blocks_.scratch + portion.state);
 }
 
 void Part::add_block_steps() {
@@ -339,7 +345,11 @@ void Part::add_block_steps() {
     Launch launch{};
     launch.sections[1] = section(ASSEMBLE);
     launch.constants = order_;
-    add_step(Kernel::Classic, launch, 0, 0);
+    u32 groups = u32(portions_.size()) * portion_groups_;
+    launch.sections[0] = {0, groups_, groups, 0};
+    add_step(
+        Kernel::Classic, launch, 32 * u64(groups),
+        4 * (blocks_.scratch + classic_state_));
     steps_.back().kinds = classic_kinds_; // its sections are not kinds
   }
   if (u64 count = fast_ht(blocks_)) {

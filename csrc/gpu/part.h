@@ -50,13 +50,17 @@ class Part {
 
   // The device memory that it takes while it runs, output included.
   u64 device_bytes() const;
-  // What to launch. The classic kernel's sizes are known only after start().
+  // What to launch.
   const std::vector<Step>& steps() const { return steps_; }
 
-  // Begins to fill the buffer. If `overlap`, other threads may still be at it
-  // until finish(), which must follow. After that, the plan is no longer
-  // needed.
-  void start(Quad* buffer, ThreadPool& pool, bool overlap);
+  // Sets the pool to fill the buffer, and then to call `done_with`, if there is
+  // one, for the index of each piece. finish() must follow.
+  void start(
+      Quad* buffer, ThreadPool& pool,
+      std::function<void(size_t)> done_with = {});
+  // Helps to fill the buffer, until it is full.
+  void complete(ThreadPool& pool);
+  // The same, and waits until the part has no more use for the plan.
   void finish(ThreadPool& pool);
 
   std::vector<u32> corrupt_images(const u8* status) const;
@@ -77,9 +81,11 @@ class Part {
   // Consecutive bundles whose classic blocks one thread sorts into groups.
   struct Portion {
     u32 first_bundle, end_bundle, first_block, blocks;
-    std::vector<LikeBlocks> groups;
+    u64 state; // where its groups' starts, in Quads after the blocks' scratch
+    std::unique_ptr<ClassicGrouper> grouper;
   };
-  // A slice to copy. A task for each bundle's levels follows these.
+  // A slice to copy. A task for each bundle's levels follows these, and then
+  // one for each portion.
   struct Task {
     u32 bundle, entry, slice, image;
     BlockCounts at;
@@ -95,8 +101,7 @@ class Part {
   void publish(size_t index);
   void add_step(Kernel kernel, const Launch& launch, u64 threads, u64 words);
   void add_block_steps();
-  void group_portion(Portion& portion);
-  void complete_classic_step();
+  void group_portion(size_t index);
   void add_level_steps();
 
   const Plan& plan_;
@@ -109,15 +114,16 @@ class Part {
   BlockCounts blocks_;
   bool narrow_;
   u32 classic_kinds_ = 0;
-  u64 classic_bytes_ = 0;
+  u64 classic_bytes_ = 0, classic_state_ = 0;
+  u32 portion_groups_ = 0; // the slots that each portion has in the table
 
   Tables tables_{};
   u32 order_ = 0, groups_ = 0, constants_ = 0, headers_ = 0, quads_ = 0;
   std::vector<Run> runs_;
   std::vector<Step> steps_;
   std::vector<Launch> launches_; // by step
-  std::shared_ptr<ThreadPool::Job> job_;
-  std::vector<std::atomic<bool>> done_; // by task, and last for start() itself
+  std::shared_ptr<ThreadPool::Job> filling_, freeing_;
+  std::vector<std::atomic<bool>> done_; // by task
   std::atomic<size_t> first_undone_{0};
 };
 

@@ -33,7 +33,7 @@ class _Timings:
         self.cores: deque[float] = deque(maxlen=2 * _TRIALS)
         self.gpu: deque[float] = deque(maxlen=2 * _TRIALS)
         self.barred = False  # the GPU has failed on such a batch
-        self._batches = 0
+        self._batches = self._asked = 0  # in all, and for a trial of the cores
 
     def settled(self, samples: int) -> bool:
         trials = min(len(self.cores), len(self.gpu))
@@ -49,9 +49,14 @@ class _Timings:
         """Whether the next batch goes to the GPU, and whether it is a trial."""
         if self.barred:
             return False, False
-        if not self.settled(samples):
-            return len(self.gpu) <= len(self.cores), True
         self._batches += 1
+        if not self.settled(samples):
+            if len(self.gpu) <= len(self.cores):
+                return True, True
+            # Many may be staged before one is timed, or be dropped and never be.
+            self._asked += 1
+            overdue = self._batches % _PERIOD == 0
+            return self._asked > _TRIALS and not overdue, False
         ratio, turn = min(self.cores) / min(self.gpu), self._batches % _PERIOD
         if 1 / _CLOSE < ratio < _CLOSE and turn >= _PERIOD - 2:
             return turn % 2 == 0, True

@@ -78,7 +78,7 @@ class CudaArray:
                 cuda_driver.address_of(mailbox),
             )
             (self._copy,) = kernels.cuda(
-                Variant(LEND, ()),
+                Variant.of(LEND),
                 launch,
                 KernelOptions(),
                 device,

@@ -48,7 +48,7 @@ inline void stage_for_gpu(const Plan& plan, ThreadPool& pool) {
     u64 bytes = part->status_offset() + part->status_bytes();
     std::vector<Quad> buffer(ceil_div(bytes, sizeof(Quad)));
     require(!part->runs().empty(), "each part to have an output");
-    part->start(buffer.data(), pool, true);
+    part->start(buffer.data(), pool);
     part->finish(pool);
     require(
         buffer[part->quads()].a == part->quads(),

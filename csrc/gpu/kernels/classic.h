@@ -238,11 +238,12 @@ template <int KINDS>
 FN void classic(Call call, SHARED ClassicShared& chip) {
   const bool UNUSUAL = KINDS >> UNUSUAL_CLASSIC & 1;
   u32 lane = call.id % LANES;
-  fill_tables(chip, lane);
-  group_barrier();
   DEVICE const Launch* launch = call.launch;
   ClassicGroup group =
       jobs_of<ClassicGroup>(call, launch->sections[0])[call.id / LANES];
+  if (!group.count) return; // the launch is sized before the groups are known
+  fill_tables(chip, lane);
+  group_barrier();
   DEVICE const u32* order =
       (DEVICE const u32*)(call.tables + launch->constants);
   u32 index = order[group.first + min(lane, group.count - 1)];

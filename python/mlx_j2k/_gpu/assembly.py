@@ -43,6 +43,8 @@ class Assembly:
             self._images.append(joined(self._rows, axis))
             if sum(map(len, self._images)) == whole[0]:
                 array = joined(self._images, 0)
-                made.append(array.reshape(self._job.shapes[group], stream=stream))
-                self.arrays.append(made[-1])
+                if len(self._job.shapes[group]) < len(whole):
+                    array = mx.squeeze(array, 0, stream=stream)
+                    made.append(array)
+                self.arrays.append(array)
         return made

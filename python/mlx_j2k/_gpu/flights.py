@@ -38,6 +38,10 @@ class Flight:
             resources.flights.add(self)
 
     @property
+    def has_landed(self) -> bool:
+        return not self._held
+
+    @property
     def is_done(self) -> bool:
         """Whether it would land at once. On Metal, only landing can tell."""
         pinned = self._pinned
@@ -77,28 +81,33 @@ class Flights:
     """
 
     def __init__(self, device: mx.Device, budget: int) -> None:
-        self._device, self._budget = device, budget
+        self.device, self._budget = device, budget
         self._lock = threading.Lock()  # only one thread at a time may use a stream
         self._streams: list[mx.Stream] = []
         self._flying: dict[int, tuple[Flight, int]] = {}  # by stream, oldest first
 
     @property
     def busy(self) -> bool:
-        return not all(flight.is_done for flight, _ in list(self._flying.values()))
+        """Whether any part has not been waited for, as in a stream of batches."""
+        return not all(flight.has_landed for flight, _ in list(self._flying.values()))
 
     def launch(self, size: int, launch: Callable[[Stream], Flight]) -> Flight:
         """Calls `launch` with an idle stream, once there is room for `size` bytes."""
         with self._lock:
             flying = self._flying
-            for index, (flight, _) in list(flying.items()):
-                taken = sum(its_size for _, its_size in flying.values())
-                full = len(flying) == MOST_FLIGHTS or taken + size > self._budget
-                if full or flight.is_done:
+            taken = size + sum(its_size for _, its_size in flying.values())
+            for index, (flight, its_size) in list(flying.items()):
+                if (
+                    len(flying) == MOST_FLIGHTS
+                    or taken > self._budget
+                    or flight.is_done
+                ):
                     flight.land()
                     del flying[index]
+                    taken -= its_size
             index = next(i for i in range(MOST_FLIGHTS) if i not in flying)
             if index == len(self._streams):  # MLX never frees one, so they are kept
-                self._streams.append(mx.new_thread_unsafe_stream(self._device))
+                self._streams.append(mx.new_thread_unsafe_stream(self.device))
             flight = launch(self._streams[index])
             flying[index] = flight, size
             return flight

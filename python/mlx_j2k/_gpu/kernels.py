@@ -81,12 +81,20 @@ SIGNAL = Spec("signal", group=32)
 LEND = Spec("lend", group=256)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variant:
-    """A kernel with its template's arguments: what is compiled, and checked."""
+    """A kernel with its template's arguments: what is compiled, and checked.
+
+    Equal ones are one object, which makes them quick to look up.
+    """
 
     spec: Spec
     arguments: Template  # only those that it depends on
+
+    @staticmethod
+    @cache
+    def of(spec: Spec, arguments: Template = ()) -> "Variant":
+        return Variant(spec, arguments)
 
     @classmethod
     def smallest(cls, spec: Spec, kinds: int, template: Template) -> "Variant":
@@ -94,7 +102,7 @@ class Variant:
         kinds = next((some for some in spec.kinds if not kinds & ~some), ALL_KINDS)
         names = spec.parameters if spec.group else (*spec.parameters, "GROUP")
         pairs = ("KINDS", kinds), *template
-        return cls(spec, tuple(pair for pair in pairs if pair[0] in names))
+        return cls.of(spec, tuple(pair for pair in pairs if pair[0] in names))
 
     def can_run(self, kinds: int) -> bool:
         return not kinds & ~self._integer("KINDS", ALL_KINDS)

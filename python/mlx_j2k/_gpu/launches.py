@@ -1,6 +1,7 @@
 """Runs a plan on a GPU: splits it into parts, stages each, and launches its kernels."""
 
 import time
+from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -75,8 +76,9 @@ def _rounded(words: int) -> int:
     return max(min(words + -words % step, 2**31 - 1), words)
 
 
-def _shared_words(count: int) -> mx.array:
+def _shared_words(size: int) -> mx.array:
     """Host memory, which Metal shares with the GPU and MLX pools; aligned to 16."""
+    count = size // 4 + 1
     words = empty((_rounded(count + 3),), mx.uint32)
     skip = -np.asarray(words).ctypes.data % 16 // 4
     words = mx.as_strided(words, (count,), offset=skip, stream=mx.cpu)
@@ -155,9 +157,7 @@ class Launcher:
         filled = None
         if job.step_seconds is not None and self._backend == "cuda" and len(parts) == 1:
             filled = self.pinned(parts[0].status_offset + parts[0].status_bytes)
-            parts[0].fill(filled, self._resources.pool)
-            if job.disposable:
-                job.plan.discard(self._resources.pool)
+            parts[0].fill(filled, self._resources.pool, job.disposable)
         return partial(self._start, job, parts, filled)
 
     def pinned(self, size: int) -> memoryview:
@@ -192,21 +192,20 @@ class Launcher:
         self, job: Job, parts: list[_core.Part], filled: memoryview | None
     ) -> Finish:
         resources, began = self._resources, time.perf_counter()
-        assembly = Assembly(job)
+        assembly, alone = Assembly(job), not self.flights.busy
         # A stream that the user made is used, since they may be timing or ordering it.
         asked = _devices.usable(job.stream)
+        theirs = (
+            not isinstance(asked, mx.Device) and asked.device == self.flights.device
+        )
 
         def fly(part: _core.Part, own: Stream) -> Flight:
-            stream = own if isinstance(asked, mx.Device) else asked
-            if _devices.device_of(stream) != _devices.device_of(own):
-                stream = own
-            return self._fly(part, filled, assembly, stream)
+            stream = asked if theirs else own
+            return self._fly(job, part, filled, assembly, stream, alone)
 
         flights = [
             self.flights.launch(part.device_bytes, partial(fly, part)) for part in parts
         ]
-        if job.disposable:
-            job.plan.discard(resources.pool)  # while the GPU works
         resources.lap("copy and launch", began)
 
         def finish() -> Decoded:
@@ -220,37 +219,49 @@ class Launcher:
 
     def _fly(
         self,
+        job: Job,
         part: _core.Part,
-        pinned: memoryview | None,
+        filled: memoryview | None,
         assembly: Assembly,
         stream: Stream,
+        alone: bool,
     ) -> Flight:
-        pool, size = self._resources.pool, part.status_offset + part.status_bytes
-        if self._backend == "metal":
-            tables = _shared_words(size // 4 + 1)
-            part.fill(tables, pool)
-            output, status = self._launch_all(part, tables, 0, stream)
-            mx.async_eval(output, assembly.add(output, part.runs(), stream))
-            return Flight(self._resources, part, output, status, None)
-        buffer = pinned or self.pinned(size)
+        """Fills a part's buffer, unless a worker has, and launches its kernels."""
+        size, on_cuda = part.status_offset + part.status_bytes, self._backend == "cuda"
+        buffer = (filled or self.pinned(size)) if on_cuda else _shared_words(size)
 
         def launch() -> Flight:
+            if isinstance(buffer, mx.array):
+                output, status = self._launch_all(part, buffer, 0, stream, alone)
+                mx.async_eval(output, assembly.add(output, part.runs(), stream))
+                return Flight(self._resources, part, output, status, None)
             address = cuda_driver.address_of(buffer)
             tables = self.pull(buffer, part.quads, stream)
-            output, _ = self._launch_all(part, tables, address, stream)
+            output, _ = self._launch_all(part, tables, address, stream, alone)
             signal = Launch([output] * 3, 0, 1, 1, address + part.done_offset)
             (last,) = self.launch(SIGNAL, 0, signal, stream)
             mx.async_eval(last, assembly.add(output, part.runs(), stream))
             return Flight(self._resources, part, last, None, buffer)
 
         try:
-            return launch() if pinned else part.fill(buffer, pool, launch)
+            if filled:
+                return launch()
+            # Only CUDA's first kernel can wait for the bytes that are still to come.
+            return part.fill(
+                buffer, self._resources.pool, job.disposable, launch, on_cuda
+            )
         except BaseException:
-            mx.synchronize(stream)  # or the buffer might be freed under a kernel
+            with suppress(RuntimeError):
+                mx.synchronize(stream)  # or the buffer might be freed under a kernel
             raise
 
     def _launch_all(
-        self, part: _core.Part, tables: mx.array, address: int, stream: Stream
+        self,
+        part: _core.Part,
+        tables: mx.array,
+        address: int,
+        stream: Stream,
+        alone: bool,
     ) -> tuple[mx.array, mx.array | None]:
         """Returns the part's output, and on Metal its status bytes."""
         address += part.status_offset
@@ -276,6 +287,6 @@ class Launcher:
             else:
                 second = outputs[0]
             # It runs while the rest are launched, if the GPU has nothing else to do.
-            if decodes_blocks and not self.flights.busy:
+            if decodes_blocks and alone:
                 mx.async_eval(outputs)
         return second, status
