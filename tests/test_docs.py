@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 import tarfile
 import textwrap
 from pathlib import Path
@@ -10,6 +11,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import skimage.data
+from support import scenes
 from support.containers import dicom, picture, save, tiff
 from support.encoders import classic, ht
 from support.range_server import RangeServer
@@ -120,12 +122,23 @@ def run(page, folder, server):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
+    if "S2A_MSIL2A.zip" in page.read_text("utf-8"):
+        if not shutil.which("opj_compress"):
+            pytest.skip("There is no opj_compress to write a product with.")
+        scenes.write_product(folder)[1].replace("S2A_MSIL2A.zip")
     with RangeServer(folder) as server:
         names = run(page, folder, server)
     if page.name == "sources.md":
         stain = skimage.data.immunohistochemistry()
         assert np.array_equal(names["crop"], stain[:256, :256])
         assert [sample["label"] for sample in names["samples"]] == list(range(8))
+    if page.name == "earth-observation.md":
+        red = scenes.truth("B04")
+        assert np.array_equal(names["colour"][..., 0], red[101:165, 57:121])
+        assert np.array_equal(names["around"][..., 3], red[54:86, 134:166])
+        assert not names["has_data"][0, 0] and names["has_data"][-1, -1]
+        assert names["batch"]["image"].shape == (4, 64, 64, 12)
+        assert names["window"].dtype == mx.int32
     if page.name == "radiology.md":
         assert names["volume"][:, 0, 0, 0].tolist() == list(range(0, 16, 2))
         image, mask = (np.array(names["batch"][key]) for key in ("image", "mask"))

@@ -49,6 +49,12 @@ def test_ct_crops_tells_nodules_from_vessels():
     assert network > threshold + 0.15
 
 
+def test_scene_crops_beats_the_commonest_class():
+    printed = run("scene_crops.py", *"--steps 30 --crop 24 --width 8".split())
+    network, commonest = map(float, re.findall(r"\d\.\d+", printed))
+    assert network > commonest + 0.3
+
+
 def test_slide_patches_trains_from_each_feed():
     small = "--tiles 2 --patch 64 --width 2 --batch-size 4 --steps 2 --warmup 1"
     printed = run("slide_patches.py", *small.split())

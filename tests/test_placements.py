@@ -1,6 +1,7 @@
 """Ready pixels, stacks, levels and shared tiles, on every back end."""
 
 import pickle
+import shutil
 
 import mlx.core as mx
 import mlx_j2k as j2k
@@ -11,6 +12,7 @@ from mlx_j2k._image import placed
 from mlx_j2k._placements import Level, Sheet, joined
 from mlx_j2k._read.place import Place
 from support import backends
+from support.bands import compress
 from support.batches import crop
 from support.containers import cut, picture, tiff
 from support.encoders import classic, ht
@@ -304,6 +306,22 @@ def test_a_missing_tile_of_an_enlarged_source_is_filled(decoder, tmp_path):
     expected[:32, 32:64] = 1, 2, 3
     got = decoder.decode(j2k.stack([tiles.image], factors=[2]), fill=(1, 2, 3))
     assert_close(got, enlarged(expected, 2), 0)
+
+
+@pytest.mark.fastest
+def test_a_stack_of_many_blocks_is_planned_in_strips(decoder, tmp_path):
+    if not shutil.which("opj_compress"):
+        pytest.skip("There is no opj_compress.")
+    fine, coarse = picture((900, 480, 1)), picture((450, 240, 1), 1)
+    paths = [
+        compress(tmp_path / f"{len(band)}.j2k", band, "-t", "200,200", "-b", "4,4")
+        for band in (coarse, fine)
+    ]
+    image, expected = j2k.stack(paths), np.dstack([enlarged(coarse, 2), fine])
+    for _ in range(2):  # and again from what it has kept
+        assert_close(decoder.decode(image, flip=(True, False)), expected[::-1], 0)
+    region = (-3, 7, 890, 470)
+    assert_close(decoder.decode(image, region=region), crop(expected, region), 0)
 
 
 def test_reduce_keeps_the_bands_in_step():

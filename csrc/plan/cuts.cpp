@@ -11,13 +11,24 @@ constexpr u64 kStripBlocks = 8192;
 } // namespace
 
 std::vector<u32> strips_of_tiles(
-    const MainHeader& main, const Rendering& rendering, u32 reduce,
-    const Region& region) {
-  const Coding& coding = *main.parameters.coding.find(0);
+    std::span<const OpenSheet> sheets, u32 reduce, const Region& region) {
+  const OpenSheet* finest = nullptr;
+  double blocks = 0; // for each pixel
+  for (const OpenSheet& open : sheets) {
+    if (open.sheet && !open.sheet->cells.files.empty()) continue;
+    const MainHeader& main = open.headers.main;
+    const Coding& coding = *main.parameters.coding.find(0);
+    u32 factor = open.sheet ? open.sheet->fit.factor : 1;
+    blocks += double(main.components.size()) /
+              (factor * factor << (coding.block_x + coding.block_y));
+    if (!finest && factor == 1) finest = &open;
+  }
+  if (!finest) return {u32(region.height)};
+  const MainHeader& main = finest->headers.main;
+  const Rendering& rendering = finest->rendering;
   Rect image = rendering.pixels.reduced(reduce);
-  u64 row = min<u64>(region.width, image.width()) * main.components.size();
-  i64 least = i64(
-      (kStripBlocks << (coding.block_x + coding.block_y)) / max<u64>(row, 1));
+  i64 width = std::clamp<i64>(region.width, 1, max(image.width(), 1u));
+  i64 least = i64(kStripBlocks / (blocks * double(width)));
   std::vector<u32> strips;
   i64 top = region.y, bottom = region.y + region.height;
   for (u32 tile = main.tile_columns;

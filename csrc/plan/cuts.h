@@ -2,16 +2,16 @@
 #pragma once
 
 #include "plan/options.h"
-#include "plan/rendering.h"
+#include "plan/placements.h"
 
 namespace j2k {
 
 // The heights of strips, from the top down, into which to cut a region of the
 // reduced image so that threads can share the listing of its code-blocks. The
-// cuts lie between tiles. Where the blocks are few, there is only one strip.
+// cuts lie between the tiles of a codestream that spans the image. Where there
+// is none, or the blocks are few, there is only one strip.
 std::vector<u32> strips_of_tiles(
-    const MainHeader& main, const Rendering& rendering, u32 reduce,
-    const Region& region);
+    std::span<const OpenSheet> sheets, u32 reduce, const Region& region);
 
 // Cuts each strip evenly into the fewest of at most `most` samples, where
 // `samples` are those of all strips. Few, since each of these cuts goes through

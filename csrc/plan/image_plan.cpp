@@ -322,8 +322,8 @@ class ImagePlanner {
     }
 
     std::vector<u32> strips{out_.height};
-    if (!options_.size && !level_) {
-      strips = strips_of_tiles(headers_.main, rendering_, draft_.reduce, r);
+    if (!options_.size) {
+      strips = strips_of_tiles(sheets_, draft_.reduce, r);
       if (request_.flip_y) std::ranges::reverse(strips);
     }
     draft_.has_many_blocks = strips.size() > 1;
