@@ -324,6 +324,14 @@ def test_a_stack_of_many_blocks_is_planned_in_strips(decoder, tmp_path):
     assert_close(decoder.decode(image, region=region), crop(expected, region), 0)
 
 
+def test_a_large_stack_of_many_bands():
+    bands = [
+        picture((700, 900, 1), seed, depth=12, signed=seed == 1) for seed in range(2)
+    ]
+    image = j2k.stack([ht(band) for band in bands] * 4)
+    assert np.array_equal(j2k.decode(image), np.dstack(bands * 4))
+
+
 def test_reduce_keeps_the_bands_in_step():
     sources = [classic(band) for band in BANDS]
     image = j2k.stack(sources)

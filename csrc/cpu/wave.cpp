@@ -368,21 +368,39 @@ void Wave::add_stores(const Placed& placed) {
   if (placed.share.first_store) return;
   for (const Fill& fill : placed.share.piece->fills)
     add_fill(fill, placed.buffers);
-  for (const Render& render : placed.share.piece->renders) {
-    if (render.pixels) add_render(render, placed);
-  }
+  add_renders_of(placed, true);
 }
 
 void Wave::add_renders(const Placed& placed) {
-  for (const Render& render : placed.share.piece->renders) {
-    if (!render.pixels) add_render(render, placed);
-  }
+  add_renders_of(placed, false);
 }
 
-void Wave::add_render(const Render& render, const Placed& placed) {
-  add_parts(render.window, render.channels, 1, [&](Rect part) {
-    batch_.kernels.render(*placed.share.piece, render, placed.buffers, part);
-  });
+// Those that write the same pixels' channels take turns on a few rows, which
+// stay in cache meanwhile.
+void Wave::add_renders_of(const Placed& placed, bool pixels) {
+  const Piece& piece = *placed.share.piece;
+  auto key = [](const Render& r) {
+    return std::pair(r.pixels.has_value(), r.window);
+  };
+  for (std::span rest(piece.renders); !rest.empty();) {
+    size_t count = 0, channels = 0;
+    for (; count < rest.size() && key(rest[count]) == key(rest[0]); ++count) {
+      channels += rest[count].channels;
+    }
+    std::span some = rest.first(count);
+    rest = rest.subspan(count);
+    if (some[0].pixels.has_value() != pixels) continue;
+    add_parts(some[0].window, channels, 1, [&, some, channels](Rect part) {
+      u32 rows = some.size() == 1 ? part.height()
+                                  : ceil_div(1 << 17, channels * part.width());
+      for (u32 y = part.y0; y < part.y1; y += min(rows, part.y1 - y)) {
+        Rect strip{part.x0, y, part.x1, y + min(rows, part.y1 - y)};
+        for (const Render& render : some) {
+          batch_.kernels.render(piece, render, placed.buffers, strip);
+        }
+      }
+    });
+  }
 }
 
 void Wave::add_resize(const Placed& placed) {

@@ -80,7 +80,7 @@ class Wave {
   void add_parts(Rect window, u64 cost, u32 least_rows, F run);
   void add_stores(const Placed& placed);
   void add_renders(const Placed& placed);
-  void add_render(const Render& render, const Placed& placed);
+  void add_renders_of(const Placed& placed, bool pixels);
   void add_resize(const Placed& placed);
   void add_private(Placed& placed);
   void add_fill(const Fill& fill, const Buffers& buffers);

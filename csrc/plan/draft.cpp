@@ -3,9 +3,7 @@
 #include "plan/stores.h"
 
 namespace j2k {
-namespace {
 
-// Whether each output channel is a component of its own, on the pixel grid.
 bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r) {
   if (r.lookup) return false;
   std::vector<bool> used(main.components.size());
@@ -20,8 +18,6 @@ bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r) {
   }
   return true;
 }
-
-} // namespace
 
 void add_fills(
     Piece& piece, const Options& options, const View& view, u32 width,

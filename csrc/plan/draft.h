@@ -109,6 +109,9 @@ struct Placement {
   }
 };
 
+// Whether each output channel is a component of its own, on the pixel grid.
+bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r);
+
 // Where every byte is needed, one round fetches them, whatever the tiles are.
 // False while they are lacking.
 bool want_if_whole(const Draft& draft, Codestream::Access& access);

@@ -48,8 +48,12 @@ class SheetPlanner {
         view.at(0, inside.height()),
         {window.x0, inside.y1, window.x1, window.y1});
     try {
-      bool is_direct = sheet_.fit.factor == 1u << spared_ && !sheet_.fit.nodata;
-      is_direct ? add_cells(inside, view) : add_fitted(inside, view);
+      if (sheet_.fit.factor != 1u << spared_ || sheet_.fit.nodata ||
+          is_better_staged(inside, view)) {
+        add_fitted(inside, view);
+      } else {
+        add_cells(inside, view);
+      }
     } catch (TooFewLevels& found) {
       found.levels += spared_;
       throw;
@@ -83,7 +87,7 @@ class SheetPlanner {
     i64& size = draft_.piece.elements[size_t(Buffer::Components)];
     View planes{Buffer::Components, size, 1, area.width(), i64(area.area())};
     size += count * planes.channel_stride;
-    check_plain();
+    if (!is_plain()) refuse_fitting();
     // Cells that are missing get the value of no data, or one that none can
     // have.
     planes.blank = centred_nodata().value_or(INT32_MIN);
@@ -116,13 +120,23 @@ class SheetPlanner {
     }
   }
 
-  void check_plain() const {
+  // Whether the Components buffer can hold its channels as they are.
+  bool is_plain() const {
     for (u32 i = 0; i < draft_.channels.size(); ++i) {
       if (channel(i).result.depth > 30 || open_.rendering.lookup ||
           (open_.rendering.ycbcr && draft_.channels[i] < 3)) {
-        refuse_fitting();
+        return false;
       }
     }
+    return true;
+  }
+
+  // One band of many would pass alone through an output that no cache holds.
+  bool is_better_staged(const Rect& window, const View& view) const {
+    u64 channels = u64(std::abs(view.x_stride));
+    return sheet_.cells.files.empty() && draft_.channels.size() == 1 &&
+           channels > 4 && window.area() * channels > 1 << 22 && is_plain() &&
+           is_direct(draft_, open_.headers.main, open_.rendering);
   }
 
   // As the Components buffer has it. Nothing if no sample can have that value.
