@@ -1,4 +1,5 @@
 import os
+import tempfile
 from contextlib import closing
 
 import pytest
@@ -6,6 +7,10 @@ from support import corpus as corpora
 
 
 def pytest_configure(config):
+    # MLX writes its cache of CUDA kernels in place, so workers must not share one.
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        folder = os.path.join(tempfile.gettempdir(), f"mlx-kernels-{worker}")
+        os.environ.setdefault("MLX_PTX_CACHE_DIR", folder)
     config.addinivalue_line("markers", "fastest: only the best SIMD level and the GPU")
     config.addinivalue_line("markers", "slow_on_gpu: as `slow`, for the GPU's turn")
     if os.environ.get("MLX_J2K_REQUIRE_GPU") == "1":

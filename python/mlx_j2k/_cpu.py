@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _core, _devices
 from ._backend import Decoded, Finish, Job, Start, too_large
-from ._empty import empty
+from ._empty import empty_arrays
 from ._resources import Resources
 
 _NEVER = _core.Flag()
@@ -40,9 +40,9 @@ class Cpu:
         return partial(self._start, job)
 
     def _start(self, job: Job) -> Finish:
-        began, dtype = time.perf_counter(), job.dtype
+        began = time.perf_counter()
         try:
-            arrays = [empty(shape, dtype) for shape in job.shapes]
+            arrays = empty_arrays(job.shapes, job.dtype)
         except MemoryError:
             raise too_large(job.nbytes) from None
         self.resources.lap("allocate", began)

@@ -400,9 +400,10 @@ class Decoder:
     def _finish(self, prepared: Prepared, job: Job, finish: Finish) -> Result:
         request, plan = prepared._request, prepared._plan
         try:
-            backend, arrays, corrupt, _ = finish()
+            decoded = finish()
         except GpuFailed:
             return self._again(request, job)
+        backend, arrays, corrupt, _ = decoded
         errors = dict(prepared._errors)
         causes = {i: cause for i, (_, cause) in plan.warnings().items()}
         if corrupt and not self._strict:
@@ -420,7 +421,8 @@ class Decoder:
             arrays = [_transfer.staged(self._resources, array) for array in arrays]
         if plan.type is not plan.written_type:
             arrays = [_transfer.widened(array, DTYPES[plan.type]) for array in arrays]
-        mx.eval(arrays)
+        if arrays is not decoded.arrays:
+            mx.eval(arrays)
         self._resources.count(**{backend: len(prepared) - len(errors)})
         messages = {i: prepared._message(i, causes[i]) for i in sorted(causes)}
         return Result(prepared, arrays, errors, messages)

@@ -84,9 +84,11 @@ def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
 
 def empty_arrays(shapes: list[Shape], dtype: mx.Dtype) -> list[mx.array]:
     """Like `empty`. Many arrays share a buffer, which is far quicker to get."""
+    if len(shapes) == 1:
+        return [empty(shapes[0], dtype)]
     sizes = (-(-math.prod(shape) // 64) * 64 for shape in shapes)
     *starts, total = itertools.accumulate(sizes, initial=0)
-    if len(shapes) < 2 or total >= 2**31:  # which no axis of an array can be
+    if not shapes or total >= 2**31:  # which no axis of an array can be
         return [empty(shape, dtype) for shape in shapes]
     flat = empty((total,), dtype)
     arrays = [
