@@ -169,6 +169,14 @@ def test_uncompressed_dicom(tmp_path, syntax, image, bits, more):
         assert got.dtype == frames.dtype and np.array_equal(got, frames)
 
 
+def test_bytes_in_big_endian_words():
+    frames = frames_of(SLIDE)
+    dataset = native(frames, syntax=uid.ExplicitVRBigEndian)
+    dataset.add_new("PixelData", "OW", frames.ravel().view("u2").byteswap().tobytes())
+    assert_close(dataset.pixel_array, frames, 0)
+    assert_close(j2k.decode(Frames(dataset)), frames, 0)
+
+
 def test_uncompressed_dicom_in_ycbcr_and_in_single_bits():
     frames = frames_of(SLIDE)[:, :30, :44]
     dataset = native(frames, PhotometricInterpretation="YBR_FULL")
@@ -305,6 +313,27 @@ def test_a_file_that_is_cut_short(path, compression):
     assert_close(j2k.decode(image, region=(0, 0, 96, 130)), SLIDE[:96], 0)
     with pytest.raises(j2k.TruncatedError, match="cell 11"):
         j2k.decode(image)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [None, "lzw", "jpeg", "dicom"])
+def test_damage_gives_pixels_or_a_typed_error(path, kind):
+    if kind == "dicom":
+        save(native(frames_of(SIGNED), 12), path)
+    else:
+        tifffile.imwrite(path, SLIDE[:40, :60], tile=TILE, compression=kind)
+    whole, rng, outcomes = path.read_bytes(), np.random.default_rng(0), set()
+    for turn in range(150):
+        data = bytearray(whole)
+        data[rng.integers(500 if turn % 4 else len(data))] = rng.choice([0, 99, 255])
+        path.write_bytes(data)
+        try:
+            image = Frames(path)[0] if kind == "dicom" else Tiles(path).image
+            j2k.decode(image, region=(0, 0, 40, 60))
+            outcomes.add("pixels")
+        except j2k.DecodeError:
+            outcomes.add("error")
+    assert outcomes == {"pixels", "error"}
 
 
 def test_what_makes_no_sense_is_refused(path):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._errors import DecodeError, ReadError, UnsupportedError, error_of
+from ._errors import CorruptError, DecodeError, ReadError, UnsupportedError, error_of
 from ._fork import is_forked, unlocked_cached_property
 from ._placements import Hints, Level, Pyramid
 from ._read.blobs import Connections
@@ -50,7 +50,11 @@ def placed(
 ) -> "Image":
     """An image of these levels, the finest first. Nothing is read."""
     pyramid = Pyramid(tuple(levels), tolerance, icc)
-    return Image(Recipe(Place(b"", name), pyramid=pyramid))
+    try:
+        return Image(Recipe(Place(b"", name), pyramid=pyramid))
+    except ValueError as error:  # the numbers have come from a file
+        cause = str(error).removeprefix("[open] ")
+        raise CorruptError(f"[open] {name!r}: {cause}") from None
 
 
 def _recipe_of(source: Any) -> Recipe:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -29,7 +29,9 @@ __all__ = ["Frames", "Series", "register"]
 
 _SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203))
 _PART_2_SYNTAXES = tuple(f"1.2.840.10008.1.2.4.{n}" for n in (92, 93))
-_PIXEL_DATA_TAGS = {"little": b"\xe0\x7f\x10\x00", "big": b"\x7f\xe0\x00\x10"}
+_BIG_ENDIAN, _DEFLATED = "1.2.840.10008.1.2.2", "1.2.840.10008.1.2.1.99"
+_READ_WHOLE = (_BIG_ENDIAN, _DEFLATED)  # their pixels may not lie in order
+_PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
 _PIXEL_DATA_VRS = (b"OB", b"OW", b"UN")
 
 
@@ -66,21 +68,16 @@ class Frames(Container):
         elif place := place_of(path_or_dataset):
             with self._opened(place, "DICOM") as file:
                 dataset = read_header(file)
-                if _syntax_of(dataset) == pydicom.uid.DeflatedExplicitVRLittleEndian:
-                    file.seek(0)  # it is one stream, which can only be read whole
+                if _syntax_of(dataset) in _READ_WHOLE:
+                    file.seek(0)
                     self._take(pydicom.dcmread(file, force=True))
                     return
-                order: Literal["big", "little"] = (
-                    "little" if dataset.original_encoding[1] is not False else "big"
-                )
                 element = file.read(12)  # tag, VR and length
-                self._describe(
-                    dataset, has_pixels=element[:4] == _PIXEL_DATA_TAGS[order]
-                )
+                self._describe(dataset, has_pixels=element[:4] == _PIXEL_DATA_TAG)
                 if element[4:6] not in _PIXEL_DATA_VRS:  # the VR is implicit
                     element = element[:8]
                     file.seek(-4, os.SEEK_CUR)
-                self._find_frames(file, int.from_bytes(element[-4:], order))
+                self._find_frames(file, int.from_bytes(element[-4:], "little"))
         else:
             raise TypeError(
                 "[Frames] Expected a path or a pydicom.Dataset, "
@@ -234,6 +231,9 @@ class Frames(Container):
         """The frames of a data set that is in memory."""
         self._describe(dataset, has_pixels="PixelData" in dataset)
         data = bytes(dataset.PixelData)
+        in_words = dataset["PixelData"].VR == "OW" and dataset.BitsAllocated <= 8
+        if in_words and _syntax_of(dataset) == _BIG_ENDIAN:  # PS3.5 8.1.1
+            data = np.frombuffer(data, np.uint16).byteswap().tobytes()
         self._place = Place(data)
         self._find_frames(io.BytesIO(data), len(data))
 
