@@ -2,12 +2,14 @@
 
 import pickle
 import shutil
+from unittest import mock
 
 import mlx.core as mx
 import mlx_j2k as j2k
 import numpy as np
 import pytest
 from mlx_j2k._codecs import Codec
+from mlx_j2k._gpu.launches import BUDGETS, Budget
 from mlx_j2k._image import placed
 from mlx_j2k._placements import Level, Sheet, joined
 from mlx_j2k._read.place import Place
@@ -398,3 +400,17 @@ def test_the_kernels_give_the_cpus_very_bits(slide):
         image, pixels = slide
         got = gpu.decode([image] * len(GRID), region=GRID)
         assert_close(got, [crop(pixels, region) for region in GRID], 0)
+
+
+def test_a_gpu_cuts_a_batch_between_the_crops_that_share(slide):
+    image, pixels = slide
+    regions = GRID[:6] * 2
+    batch = [image] * 11 + [j2k.from_array(pixels)]
+    with working_gpu() as name:
+        gpu = j2k.Decoder(name)
+        gpu.decode(batch, region=regions)
+        launches = gpu.stats()["launches"]
+        with mock.patch.dict(BUDGETS, {name: Budget(90_000, 1, 2**20, 2**20)}):
+            got = gpu.decode(batch, region=regions)
+    assert gpu.stats()["launches"] > 3 * launches
+    assert_close(got, [crop(pixels, region) for region in regions], 0)
