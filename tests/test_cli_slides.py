@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import tifffile
 from mlx_j2k._cli.main import main
-from support import slides
+from support import scenes, slides
 from support.containers import dicom, picture, save
-from support.encoders import classic
+from support.encoders import HAS_OPENJPEG_TOOLS, classic
 from support.samples import assert_close
 
 pytest.importorskip("pydicom")
@@ -83,6 +83,19 @@ def test_info_of_series(run, tmp_path):
     assert re.match(r"ct\n  series +2.25.1\n    slices +4\n", run("info", "ct")[1])
     status, _, errors = run("info", tmp_path)
     assert status == 1 and "holds no DICOM slide" in errors
+
+
+@pytest.mark.skipif(not HAS_OPENJPEG_TOOLS, reason="needs opj_compress")
+def test_a_product(run, tmp_path):
+    safe, archive, *_ = scenes.write_product(tmp_path)
+    for path in safe, archive, safe / "MTD_MSIL2A.xml":
+        got = record(run, path)
+        assert got["shape"] == [scenes.SIDE, scenes.SIDE, 12]
+        assert (got["bands"][8], got["transform"][0]) == ("B8A", 10)
+        assert got["crs"].startswith("EPSG:32")
+    assert run("decode", archive, tmp_path / "a.npy", "--region", 7, 9, 20, 30)[0] == 0
+    expected = scenes.truth("B04", (7, 9, 20, 30))
+    assert np.array_equal(np.load(tmp_path / "a.npy")[..., 3], np.squeeze(expected))
 
 
 @pytest.mark.parametrize(

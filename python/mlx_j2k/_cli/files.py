@@ -1,6 +1,7 @@
 """What a file on the command line holds."""
 
 import os
+import re
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from .._slides.slide import Slide
 from .._slides.stored import NoSlideError
 from ..archive import Members
 from ..dicom import Frames, Series
+from ..sentinel2 import Product
 from ..tiff import Tiles
 
 SUFFIXES = {
@@ -50,9 +52,19 @@ def files_of(folder: str) -> str | Members:
     return folder if os.path.isdir(folder) else Members(folder)
 
 
+def product_in(path: str) -> Product | None:
+    """The Sentinel-2 product that a folder, a zip or an XML file is, if any."""
+    if os.path.isdir(path):
+        names = [*os.listdir(path)]
+    else:
+        names = [*Members(path)] if is_folder(path) else [path]
+    ours = re.compile(r"(^|/)MTD_MSIL\w+\.xml$|\.SAFE$")
+    return Product(path) if any(map(ours.search, names)) else None
+
+
 def slide_in(path: str) -> Slide | None:
     """The slide of a TIFF file or a DICOM folder. None if it is something else."""
-    if is_folder(path):
+    if is_folder(path) and not product_in(path):
         with suppress(NoSlideError):
             return Slide(path)
     elif kind(path) == "tiff":
@@ -70,6 +82,8 @@ def contents(path: str, level: int = 0) -> Sequence[Image]:
             "Only a TIFF or a DICOM slide's folder has levels; for "
             f"{path}, give --reduce."
         )
+    if product := product_in(path):
+        return [product.image()]
     if is_folder(path):
         return Series(files_of(path))
     return Frames(path) if name == "dicom" else [Image._of(path)]

@@ -10,7 +10,7 @@ from .._image import Image
 from .._slides.slide import Slide
 from ..dicom import Frames, Series
 from ..tiff import Tiles
-from .files import contents, files_of, is_folder, slide_in, whole
+from .files import contents, files_of, is_folder, product_in, slide_in, whole
 from .terminal import complain, printable
 
 Record = dict[str, Any]
@@ -22,7 +22,7 @@ def info(args: argparse.Namespace) -> int:
     for path in args.files:
         try:
             records.append({"file": path, **describe(path)})
-        except DecodeError as error:
+        except (DecodeError, OSError) as error:
             records.append({"file": path, "error": str(error)})
     if args.json:
         print(json.dumps(records, indent=2))
@@ -47,6 +47,9 @@ def show(record: Record, indent: str = "  ") -> None:
 
 
 def describe(path: str) -> Record:
+    if product := product_in(path):
+        about = {"bands": product.bands, "crs": product.crs}
+        return of_image(product.image()) | about | {"transform": product.transform}
     if slide := slide_in(path):
         record = of_image(slide.image)
         if not is_folder(path):
