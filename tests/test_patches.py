@@ -7,6 +7,7 @@ import mlx.core as mx
 import mlx_j2k as j2k
 import numpy as np
 import pytest
+import tifffile
 from mlx_j2k._slides import spill
 from support import slides
 from support.samples import assert_close
@@ -177,3 +178,47 @@ def test_mistakes(tmp_path, change, kind, words):
     slide = j2k.Slide(slides.svs(tmp_path / "a.svs", steps=[16], mpp=None))
     with pytest.raises(kind, match=words):
         j2k.Patches(**{"slides": [slide], "corners": CORNERS[:1], "size": 8} | change)
+
+
+@pytest.mark.parametrize("compression", [33005, 7])
+@pytest.mark.parametrize("settings", [{}, {"bigtiff": True, "byteorder": ">"}])
+def test_a_large_table_stays_in_its_file(tmp_path, compression, settings):
+    image, path = slides.level(1, (33 * 16, 32 * 16)), tmp_path / "a.tif"
+    tiles = slides.tiles_of(image, compression, 16)
+    with tifffile.TiffWriter(path, **settings) as file:
+        slides.write_page(file, image, compression, (0, 1055), tiles, tile=16)
+    slide = pickle.loads(data := pickle.dumps(j2k.Slide(path)))
+    assert len(data) < 4 * len(tiles)
+    expected = np.array(j2k.decode(j2k.tiff.Tiles(path).image, fill=9))
+    image[:16, :16] = image[-16:, -16:] = 9
+    assert_close(expected, image, 2)
+    assert_close(j2k.decode(slide.image, fill=9), expected, 0)
+    corners = [(0, 0), (8, 8), (250, 301), (33 * 16 - 40, 32 * 16 - 40)]
+    got = epoch(j2k.Loader(j2k.Patches([slide], [corners], 40), 4, fill=9))["image"]
+    for patch, (y, x) in zip(got, corners, strict=True):
+        assert_close(patch, expected[y : y + 40, x : x + 40], 0)
+
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(j2k.ReadError, match="has changed"):
+        j2k.decode(slide.image, region=(99, 99, 1, 1))
+
+
+def test_each_plane_has_its_part_of_the_table(tmp_path):
+    planes = slides.planes(2).transpose(2, 0, 1)
+    tifffile.imwrite(tmp_path / "a.tif", planes, tile=(16, 16), planarconfig="separate")
+    slide = j2k.Slide(tmp_path / "a.tif")
+    assert slide._stored.levels[0].nbytes == 0
+    assert_close(j2k.decode(slide.image), slides.planes(2), 0)
+
+
+def test_a_loader_shares_a_tile_within_a_batch_but_keeps_none(cohort):
+    slide, options = j2k.Slide(cohort[2]), {"region": [(0, 0, 800, 1000)] * 4}
+    with j2k.Decoder("cpu") as decoder:
+        staged = decoder._stage([slide.image] * 4, options).prepared._plan
+        passing = decoder._resources._parse_bytes
+        kept = decoder.prepare([slide.image] * 4, **options)._plan
+        assert 20 * passing < decoder._resources._parse_bytes
+        alone = decoder.prepare([slide.image], region=(0, 0, 800, 1000))._plan
+    assert (
+        staged.workload[1] == kept.workload[1] == alone.workload[1] > 0
+    )  # coded bytes

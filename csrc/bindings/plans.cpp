@@ -67,12 +67,13 @@ PyPlan plan_batch(
     nb::object batch, const PyOptions& given, ThreadPool& pool, bool strict,
     u64 max_samples, u64 piece_samples, bool keep_parses,
     const std::map<u32, std::string>& corrupt, nb::handle fetch,
-    nb::handle decode) {
+    nb::handle decode, bool keep_cells) {
   PyBatch& images = nb::cast<PyBatch&>(batch);
   size_t count = images.plain.size();
   auto image = [&](size_t i) { return images.image(i, keep_parses); };
   Options options = given.options;
   options.strict = strict, options.keep_parses = keep_parses;
+  options.keep_cells = keep_cells;
   options.max_samples = max_samples, options.piece_samples = piece_samples;
   for (auto& [index, cause] : corrupt) {
     options.requests.resize(count, Request(options.requests[0]));
@@ -155,7 +156,7 @@ void bind_plans(nb::module_& m) {
   m.def(
       "plan", plan_batch, "batch"_a, "options"_a, "pool"_a, "strict"_a,
       "max_samples"_a, "piece_samples"_a, "keep_parses"_a, "corrupt"_a,
-      "fetch"_a = nb::none(), "decode"_a = nb::none());
+      "fetch"_a = nb::none(), "decode"_a = nb::none(), "keep_cells"_a = true);
 
   using Release = nb::call_guard<WithoutGil>;
   nb::class_<ParseCache>(m, "ParseCache")

@@ -48,6 +48,16 @@ std::span<const T> rows_of(nb::handle object) {
   return {reinterpret_cast<const T*>(array.data()), array.shape(0)};
 }
 
+TileTable table_of(nb::handle object) {
+  using Pair = std::tuple<u64, u32>;
+  auto [count, offsets, sizes, big_endian] =
+      nb::cast<std::tuple<u32, Pair, Pair, bool>>(object);
+  auto column = [](Pair pair) {
+    return TileTable::Column{std::get<0>(pair), std::get<1>(pair)};
+  };
+  return {count, column(offsets), column(sizes), big_endian};
+}
+
 void make_sheet(
     PySheet* self, std::array<u32, 4> sides, nb::list files, nb::object extents,
     nb::object starts, nb::object file_of, nb::object corners,
@@ -56,7 +66,11 @@ void make_sheet(
   Cells cells{sides[0], sides[1], sides[2], sides[3]};
   for (nb::handle file : files)
     cells.files.push_back(nb::cast<PySource&>(file).source);
-  cells.extents = rows_of<Extent, Pairs<i64>>(extents);
+  if (nb::isinstance<nb::tuple>(extents)) {
+    cells.table = table_of(extents);
+  } else {
+    cells.extents = rows_of<Extent, Pairs<i64>>(extents);
+  }
   cells.starts = rows_of<u32, Column<u32>>(starts);
   cells.file_of = rows_of<u32, Column<u32>>(file_of);
   cells.corners = rows_of<std::array<i32, 2>, Pairs<i32>>(corners);

@@ -5,8 +5,10 @@ namespace j2k {
 size_t ParseCache::touch(
     std::span<const std::shared_ptr<Image>> images, size_t limit) {
   std::lock_guard lock(mutex_);
+  const u64 before = time_;
   for (const auto& image : images) {
     Entry& entry = entries_[image.get()];
+    if (entry.time > before) continue; // a slide comes once for each patch
     bytes_ -= entry.bytes;
     entry = {image, image->kept_bytes(), ++time_};
     bytes_ += entry.bytes;

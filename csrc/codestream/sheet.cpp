@@ -32,7 +32,7 @@ bool Cells::is_valid() const {
   auto is_file = [&](u32 index) { return index < files.size(); };
   u64 grid = u64(ceil_div(height, cell_height)) * ceil_div(width, cell_width);
   return count() >> 32 == 0 && std::ranges::all_of(extents, is_sound) &&
-         std::ranges::is_sorted(starts) &&
+         (!table || table->is_valid()) && std::ranges::is_sorted(starts) &&
          (starts.empty() || starts.back() <= extents.size()) &&
          (file_of.empty() || file_of.size() == count()) &&
          std::ranges::all_of(file_of, is_file) &&
@@ -47,11 +47,13 @@ Sheet::Sheet(
       fit(fit),
       foreign(foreign),
       name(std::move(name)),
-      model_(std::move(model)),
-      order_(cells.corners.size()) {
+      model_(std::move(model)) {
+  order_.resize(cells.corners.size());
   std::iota(order_.begin(), order_.end(), 0);
   auto by_rank = [this](u32 cell) { return rank(cell); };
-  if (!std::ranges::is_sorted(order_, {}, by_rank)) {
+  if (std::ranges::is_sorted(order_, {}, by_rank)) {
+    order_ = std::vector<u32>();
+  } else {
     std::ranges::sort(order_, {}, by_rank);
   }
   if (foreign) {
@@ -66,7 +68,8 @@ Sheet::Sheet(
         u32(y | x) | (x ? cells.cell_width : 0) | (y ? cells.cell_height : 0);
   }
   levels_ = u32(std::countr_zero(edges));
-  for (u32 i = 0; !model_ && !cells.files.empty() && i < cells.count(); ++i) {
+  if (cells.files.empty() || cells.table) return;
+  for (u32 i = 0; !model_ && i < cells.count(); ++i) {
     if (auto source = listed(i)) {
       model_ = opened_[i] = std::make_shared<Codestream>(std::move(*source));
     }
@@ -105,18 +108,29 @@ std::vector<Sheet::Spot> Sheet::touching(const Rect& window, u32 reduce) const {
     }
     return spots;
   }
+  const u32 count = u32(cells.corners.size());
+  auto nth = [this](u32 n) { return order_.empty() ? n : order_[n]; };
+  // How many cells rank before this place.
   auto from = [&](i64 row, i64 x) {
-    return std::ranges::lower_bound(
-        order_, std::pair(row, x), {}, [this](u32 cell) { return rank(cell); });
+    u32 low = 0, high = count;
+    while (low < high) {
+      u32 middle = low + (high - low) / 2;
+      if (rank(nth(middle)) < std::pair(row, x)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
   };
   // Only the rows that have cells are visited.
-  auto next = from(floor_div(top - height + 1, height), INT32_MIN);
-  while (next != order_.end() && rank(*next).first <= bottom / height) {
-    i64 row = rank(*next).first;
-    for (u32 cell :
-         std::span(from(row, left - width + 1), from(row, right + 1))) {
-      auto [y, x] = cells.corners[cell];
-      spots.push_back({i64(x) >> reduce, i64(y) >> reduce, cell});
+  u32 next = from(floor_div(top - height + 1, height), INT32_MIN);
+  while (next < count && rank(nth(next)).first <= bottom / height) {
+    i64 row = rank(nth(next)).first;
+    u32 end = from(row, right + 1);
+    for (u32 n = from(row, left - width + 1); n < end; ++n) {
+      auto [y, x] = cells.corners[nth(n)];
+      spots.push_back({i64(x) >> reduce, i64(y) >> reduce, nth(n)});
     }
     next = from(row + 1, INT32_MIN);
   }
@@ -185,8 +199,13 @@ std::optional<Source> Sheet::listed(u32 cell) const {
   return source;
 }
 
-std::optional<Source> Sheet::source(u32 cell, Attempt&) const {
-  return listed(cell);
+std::optional<Source> Sheet::source(u32 cell, Attempt& attempt) const {
+  if (!cells.table) return listed(cell);
+  Source source = cells.files[0];
+  Extent extent = cells.table->extent(cell, source, attempt);
+  if (!extent.size) return {};
+  source.extents = std::vector{extent};
+  return source;
 }
 
 std::shared_ptr<Codestream> Sheet::codestream(u32 cell, Attempt& attempt) {

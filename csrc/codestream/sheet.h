@@ -5,6 +5,7 @@
 
 #include "codestream/codestream.h"
 #include "codestream/hints.h"
+#include "codestream/tile_table.h"
 
 namespace j2k {
 
@@ -30,9 +31,12 @@ struct Cells {
   std::span<const Extent> extents{};
   std::span<const u32> starts{}, file_of{};
   std::span<const std::array<i32, 2>> corners{};
+  // In place of `extents`, if the first file is to be asked for them.
+  std::optional<TileTable> table{};
 
   size_t count() const {
     if (files.empty()) return 1;
+    if (table) return table->count;
     return starts.empty() ? extents.size() : starts.size() - 1;
   }
   bool is_valid() const;
@@ -56,7 +60,7 @@ struct Patch {
 class Sheet {
  public:
   // The cells must be valid. `model` describes their channels; by default, the
-  // first cell that has bytes does.
+  // first cell that has bytes does, unless they have a table.
   Sheet(
       Cells cells, Hints hints, Fit fit, std::optional<Foreign> foreign,
       std::shared_ptr<Codestream> model, std::string name = {});
@@ -80,7 +84,8 @@ class Sheet {
   // leftmost shows, then the topmost, then the first.
   std::vector<Patch> patches(const Rect& window, u32 reduce) const;
 
-  // Nothing, or null, if the cell has no bytes.
+  // Nothing, or null, if the cell has no bytes or its entry in a table is
+  // lacking.
   std::optional<Source> source(u32 cell, Attempt& attempt) const;
   std::shared_ptr<Codestream> codestream(u32 cell, Attempt& attempt);
 
@@ -102,7 +107,8 @@ class Sheet {
 
   std::shared_ptr<Codestream> model_;
   std::optional<Headers> foreign_headers_;
-  std::vector<u32> order_; // the cells that have corners, by rank()
+  // The cells that have corners, by rank(). Empty if they come in that order.
+  std::vector<u32> order_;
   u32 levels_ = 0;
   SpinLock mutex_;
   std::unordered_map<u32, std::shared_ptr<Codestream>> opened_;

@@ -4,6 +4,7 @@
 #include "plan/blocks.h"
 #include "plan/foreign.h"
 #include "plan/options.h"
+#include "plan/passing_cells.h"
 #include "plan/rendering.h"
 
 namespace j2k {
@@ -60,6 +61,8 @@ struct Draft {
   const Request& request;
   Attempt& attempt;
   ForeignCells& foreign;
+  PassingCells& passing;
+  std::vector<std::shared_ptr<Codestream>>& held_cells; // of those passing
   Limits& limits;
   bool& parsed;              // whether any attempt has had to parse a packet
   bool headers_only = false; // it leaves out the blocks

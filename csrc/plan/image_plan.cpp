@@ -495,8 +495,8 @@ void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
   if (sheets.empty()) return;
   out_ = {};
   limits_.restart();
-  Draft draft{options_, request_, attempt,     foreign_,
-              limits_,  parsed_,  headers_only};
+  Draft draft{options_,    request_, attempt, foreign_,    passing_,
+              held_cells_, limits_,  parsed_, headers_only};
   ImagePlanner(image, level, sheets, draft, out_).plan();
   awaits_foreign_ = draft.awaits_foreign;
   out_.pieces = std::move(draft.pieces);

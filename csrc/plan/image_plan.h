@@ -20,8 +20,12 @@ class ImageTask {
  public:
   ImageTask(
       const Request& request, const Options& options, ForeignCells& foreign,
-      ImagePlan& out)
-      : request_(request), options_(options), foreign_(foreign), out_(out) {}
+      PassingCells& passing, ImagePlan& out)
+      : request_(request),
+        options_(options),
+        foreign_(foreign),
+        passing_(passing),
+        out_(out) {}
 
   // The plan is done, but for its `late` blocks, once an attempt lacks nothing.
   void attempt(Image& image, Attempt& attempt);
@@ -38,6 +42,8 @@ class ImageTask {
   const Request& request_;
   const Options& options_;
   ForeignCells& foreign_;
+  PassingCells& passing_;
+  std::vector<std::shared_ptr<Codestream>> held_cells_;
   ImagePlan& out_;
   Limits limits_{options_.max_samples};
   u32 drafts_ = 0;

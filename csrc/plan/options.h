@@ -40,6 +40,7 @@ struct Options {
 
   bool strict = true;
   bool keep_parses = true; // false if no one will plan these Images again
+  bool keep_cells = true;  // false if their small cells are not worth keeping
   u64 max_samples = u64(1) << 30;
   u64 piece_samples = ~u64(0);
 

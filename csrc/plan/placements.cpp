@@ -177,18 +177,27 @@ class SheetPlanner {
     }
   }
 
+  PassingCells::Found find_cell(u32 index) {
+    if (draft_.options.keep_cells) {
+      return {sheet_.codestream(index, draft_.attempt), true};
+    }
+    return draft_.passing.find(
+        sheet_, index, draft_.attempt, draft_.held_cells);
+  }
+
   // False if the cell has no bytes, or is unreadable and need not be strict.
   bool try_cell(u32 index, const Rect& window, const View& view) {
     bool opened = false;
     try {
       if (sheet_.foreign) return add_foreign(index, window, view);
-      auto cell = sheet_.codestream(index, draft_.attempt);
+      auto [cell, is_kept] = find_cell(index);
       if (!cell) return false;
-      size_t kept = cell->kept_bytes();
+      size_t kept = is_kept ? cell->kept_bytes() : 0;
       if (!cell->open(draft_.attempt, {draft_.reduce})) return true;
       opened = true;
       add_cell(*cell, window, view);
-      sheet_.count_kept_bytes(max(cell->kept_bytes(), kept) - kept);
+      if (is_kept)
+        sheet_.count_kept_bytes(max(cell->kept_bytes(), kept) - kept);
     } catch (Error& error) {
       if (sheet_.cells.count() > 1) {
         error.cause = text("cell ", index, " of the mosaic: ", error.cause);

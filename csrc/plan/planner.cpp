@@ -221,6 +221,7 @@ std::vector<ImagePlan> plan_images(
   };
   std::vector<std::unique_ptr<Waiting>> waiting(count);
   ForeignCells foreign;
+  PassingCells passing;
   std::vector<size_t> left(count);
   std::iota(left.begin(), left.end(), 0);
   while (!left.empty()) {
@@ -228,7 +229,8 @@ std::vector<ImagePlan> plan_images(
       size_t i = left[n];
       if (!waiting[i]) {
         waiting[i].reset(new Waiting{
-            image(i), {options.request(i), options, foreign, planned[i]}});
+            image(i),
+            {options.request(i), options, foreign, passing, planned[i]}});
       }
       ImageTask& task = waiting[i]->task;
       task.attempt(*waiting[i]->image, attempt);

@@ -103,7 +103,7 @@ class Sheet:
         self,
         sides: Sequence[int],
         files: list[Source],
-        extents: _Integers,
+        extents: _Integers | tuple[Any, ...],
         starts: NDArray[np.uint32] | None,
         file_of: NDArray[np.uint32] | None,
         corners: NDArray[np.int32] | None,
@@ -219,6 +219,7 @@ def plan(
     corrupt: dict[int, str],
     fetch: _Fetch | None = None,
     decode: Callable[[Any], Any] | None = None,
+    keep_cells: bool = ...,
 ) -> Plan: ...
 def split(
     plan: Plan,

@@ -291,7 +291,7 @@ class Decoder:
         step_seconds: float | None = None,
     ) -> Staged:
         """For a Loader's workers: all that `submit` does but the launches."""
-        prepared = self._prepare(batch, options)
+        prepared = self._prepare(batch, options, keep_cells=False)
         job = self._job(prepared, True, disposable=not isinstance(batch, Prepared))
         job = job._replace(
             step_seconds=math.inf if step_seconds is None else step_seconds
@@ -306,6 +306,7 @@ class Decoder:
         keep: bool = False,
         components: bool = False,
         borrow: bool = False,
+        keep_cells: bool = True,
     ) -> Prepared:
         """Checks the options, and plans the batch unless it has a plan that fits."""
         refuse_fork()
@@ -318,7 +319,8 @@ class Decoder:
         if not isinstance(batch, Prepared):
             native = gather(batch, borrow)
             checked = _options.check(options, len(native.sources))
-            return self._plan(Request(native, checked, settings, components), keep)
+            request = Request(native, checked, settings, components, (), keep_cells)
+            return self._plan(request, keep)
         old = batch._request
         checked = old.options | _options.check(options, len(batch))
         request = Request(old.batch, checked, settings)
@@ -342,6 +344,7 @@ class Decoder:
             causes,
             self._connections,
             self._codecs,
+            request.keep_cells,
         )
         resources.count(
             parses=plan.parses,

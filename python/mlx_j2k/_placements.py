@@ -43,6 +43,24 @@ class Hints(NamedTuple):
         return _core.Hints(_core.Color[self.color], *self[1:])
 
 
+class TileTable(NamedTuple):
+    """Extents that stay in the file: see csrc/codestream/tile_table.h."""
+
+    tiles: int
+    offsets: tuple[int, int]  # the column's position, and the bytes of each entry
+    sizes: tuple[int, int]
+    big_endian: bool
+
+    def split(self, count: int) -> list[TileTable]:
+        """Equal parts, one for each plane."""
+        tiles, columns = self.tiles // count, (self.offsets, self.sizes)
+        moved = (
+            [(start + part * tiles * size, size) for start, size in columns]
+            for part in range(count)
+        )
+        return [TileTable(tiles, a, b, self.big_endian) for a, b in moved]
+
+
 class Sheet(NamedTuple):
     """The placements that share some channels, a size and a coding.
 
@@ -59,6 +77,7 @@ class Sheet(NamedTuple):
     starts: NDArray[np.integer[Any]] | None = None
     file_of: NDArray[np.integer[Any]] | None = None
     corners: NDArray[np.integer[Any]] | None = None  # y and x
+    table: TileTable | None = None  # in place of `extents`; it needs `like` or `codec`
     hints: Hints = Hints()
     codec: Codec | None = None  # unless it is JPEG 2000
     like: Image | None = None  # describes the channels; by default the first cell does
@@ -75,7 +94,7 @@ class Sheet(NamedTuple):
         return _core.Sheet(
             (*self.shape, *self.cell),
             [file.build() for file in self.files],
-            np.ascontiguousarray(self.extents, np.int64),
+            self.table or np.ascontiguousarray(self.extents, np.int64),
             column(self.starts, np.uint32),
             column(self.file_of, np.uint32),
             column(self.corners, np.int32),
@@ -89,6 +108,8 @@ class Sheet(NamedTuple):
     @property
     def count(self) -> int:  # type: ignore[override]
         """The number of its cells."""
+        if self.table:
+            return self.table.tiles
         return len(self.extents) if self.starts is None else len(self.starts) - 1
 
     def listed_corners(self) -> NDArray[np.integer[Any]]:

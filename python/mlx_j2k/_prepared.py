@@ -29,6 +29,7 @@ class Request(NamedTuple):
     settings: Settings
     components: bool = False  # for `decode_components`
     corrupt: tuple[int, ...] = ()  # images that a back end has found to be
+    keep_cells: bool = True  # see csrc/plan/passing_cells.h
 
 
 class Prepared(Sequence[Image]):

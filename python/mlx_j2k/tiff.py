@@ -13,6 +13,7 @@ import numpy as np
 from ._containers.base import Container, OtherCompressionError
 from ._containers.tiff_codecs import codec_of
 from ._containers.tiff_color import GIVEN_COLORS, PHOTOMETRIC_YCBCR, tile_color
+from ._containers.tiff_table import extents_of
 from ._errors import DecodeError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
@@ -172,10 +173,7 @@ class Tiles(Container):
                 cause = f"Cannot decode {name} ({page.compression:d}): {error.args[0]}."
                 raise OtherCompressionError(self._about(cause)) from None
 
-        self._extents = np.array(
-            [frame.dataoffsets, frame.databytecounts], np.int64
-        ).T.copy()
-        self._extents[self._extents[:, 0] == 0] = 0  # either zero marks a missing tile
+        self._extents = extents_of(frame)
         if len(self) != np.prod(page.chunked) or len(self) % self._planes:
             raise ValueError(f"{len(self)} tiles do not fill a grid of {page.chunked}")
         if is_ours:

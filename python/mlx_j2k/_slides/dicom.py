@@ -147,6 +147,7 @@ def _optical_paths(
         wholes[frames._dataset.get("ConcatenationUID") or index].append(frames)
     paths = {}
     for parts in sorted(wholes.values(), key=_instance_number):
+        parts.sort(key=lambda part: part._dataset.get("InConcatenationNumber") or 1)
         dataset = parts[0]._dataset
         _check_whole(parts)
         for index, item in enumerate(dataset.get("OpticalPathSequence") or [Dataset()]):

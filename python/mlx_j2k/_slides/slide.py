@@ -5,7 +5,7 @@ import numbers
 import tarfile
 import warnings
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import mlx.core as mx
@@ -20,16 +20,15 @@ from .._errors import ReadError, UnsupportedError
 from .._extras import needs
 from .._fork import unlocked_cached_property
 from .._image import Image, placed
-from .._placements import Level
 from .._read.file import File, Location, place_of
 from .._read.place import Place
 from ..archive import Members
-from ..tiff import Tiles, _refuse_loop
+from ..tiff import _refuse_loop
 from .folder import files_beside, files_in
 from .ome import read_ome
 from .spill import within_budget
 from .stored import RGB, Pair, Stored
-from .tiff import read_tiff
+from .tiff import level_of_page, read_tiff
 
 SlideSource = Location | Iterable[Location] | Mapping[str, Location]
 
@@ -227,9 +226,7 @@ class Slide(Opener):
         with needs("tiff"):
             import tifffile
 
-        def level_of(page: tifffile.TiffPage) -> Level:
-            return Tiles._of_page(self._place, self._name, page, color)._level
-
+        level_of = partial(level_of_page, self._place, color=color)
         with tifffile.TiffFile(stream) as file:
             file.pages.cache = True
             _refuse_loop(file)

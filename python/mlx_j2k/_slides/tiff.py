@@ -9,9 +9,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+import numpy as np
+
+from .._containers.tiff_table import table_of
 from .._errors import TruncatedError, UnsupportedError
 from .._placements import Level
-from ..tiff import _families
+from .._read.place import Place
+from ..tiff import Tiles, _families
 from .stored import (
     Pair,
     Stored,
@@ -52,6 +56,22 @@ def read_tiff(file: TiffFile, level_of: LevelOf) -> Stored:
         levels = with_downsamples(side_by_side([*map(level_of, g)]) for g in groups)
         mpp = _aperio_mpp(full) or _resolution(full)
     return Stored(levels, mpp, icc_of(full), is_rgb(full))
+
+
+def level_of_page(place: Place, page: TiffPage, color: str | None) -> Level:
+    """A large table stays in a local file. From a store, each entry costs a request."""
+    tiles = Tiles._of_page(place, place.name or "", page, color)
+    level, table = tiles._level, table_of(page)
+    if table:  # tifffile's copy takes 7 MB, in a cycle that is collected only late
+        page.dataoffsets = page.databytecounts = ()
+        del page.tags["TileOffsets"], page.tags["TileByteCounts"]
+    is_local = isinstance(place.blob, str) and place.extents is None
+    if not (table and is_local and (tiles._codec or tiles._like)):
+        return level
+    nothing = np.empty((0, 2), np.int64)
+    planes = zip(level.sheets, table.split(len(level.sheets)), strict=True)
+    sheets = (sheet._replace(extents=nothing, table=part) for sheet, part in planes)
+    return level._replace(sheets=tuple(sheets))
 
 
 def icc_of(page: TiffPage) -> bytes | None:
