@@ -5,13 +5,14 @@ import re
 import shutil
 import tarfile
 import textwrap
+import zipfile
 from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
 import pytest
 import skimage.data
-from support import scenes
+from support import scenes, slides
 from support.containers import dicom, picture, save, tiff
 from support.encoders import classic, ht
 from support.range_server import RangeServer
@@ -46,6 +47,19 @@ def write_scans(folder):
     save(scout, folder / "study" / "scout")
     window = {"WindowCenter": 2400, "WindowWidth": 1200}
     save(scan(stored[None], 12, **window), folder / "mammogram.dcm")
+
+
+def write_cohort(folder):
+    """Two codecs and two formats. The second slide is half glass."""
+    folder.mkdir()
+    half = slides.level(1)
+    half[:, 443:] = 240
+    slides.svs(folder / "case-1.svs")
+    slides.svs(folder / "case-2.svs", 7, levels=[half])
+    slides.dicom_folder(folder / "case-3")
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w") as archive:
+        for path in folder.glob("case-3/*"):
+            archive.write(path, path.relative_to(folder))
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +97,7 @@ def folder(tmp_path_factory):
             dicom([classic(s) for s in slices], slices[0], **rescale), folder / "ct.dcm"
         )
         write_scans(folder)
+        write_cohort(folder / "cohort")
     except ModuleNotFoundError:
         pass  # the blocks that read it will lack pydicom too
     return folder
@@ -139,6 +154,10 @@ def test_page(page, folder, monkeypatch):
         assert not names["has_data"][0, 0] and names["has_data"][-1, -1]
         assert names["batch"]["image"].shape == (4, 64, 64, 12)
         assert names["window"].dtype == mx.int32
+    if page.name == "pathology.md":
+        assert list(map(len, names["corners"])) == [2, 1, 2]
+        assert names["batch"]["image"].shape == (5, 224, 224, 3)
+        assert names["remote"].downsamples == names["zipped"].downsamples == (1, 4, 16)
     if page.name == "radiology.md":
         assert names["volume"][:, 0, 0, 0].tolist() == list(range(0, 16, 2))
         image, mask = (np.array(names["batch"][key]) for key in ("image", "mask"))
