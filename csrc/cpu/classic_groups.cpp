@@ -58,38 +58,24 @@ float longest_group(
   return low;
 }
 
-// The first job alone, or as many as fill one or two registers: whichever gains
-// the most.
-ClassicGroup first_group(
-    std::span<const BlockJob> jobs, Lanes lanes, float longest) {
-  ClassicGroup best{jobs.first(1), classic_cost(*jobs[0].block)};
+// As many of the first jobs as fit in lanes or, if that is no gain, just one.
+ClassicGroup first_group(std::span<const BlockJob> jobs, Lanes lanes) {
   u32 width = 0, stripes = 0, count = 0;
-  float apart = 0, dearest = 0, best_gain = 1;
-  auto take_up_to = [&](size_t most) {
-    for (; count < min(jobs.size(), most); ++count) {
-      const Block& block = *jobs[count].block;
-      width = max<u32>(width, block.width);
-      stripes = max<u32>(stripes, (block.height + 3) / 4);
-      if (width * stripes > kMaxColumns) break;
-      float cost = classic_cost(block);
-      // Raw passes are quick alone, but no quicker than others in a lane.
-      apart += block.style & BYPASS ? cost * 2 / 3 : cost;
-      dearest = max(dearest, cost);
-    }
-  };
-  auto consider = [&](float factor) {
-    float cost = dearest * factor;
-    if (apart <= best_gain * cost) return;
-    best = {jobs.first(count), cost}, best_gain = apart / cost;
-  };
-  take_up_to(lanes.count);
-  consider(
-      std::lerp(lanes.empty, lanes.full, float(count) / float(lanes.count)));
-  if (lanes.paired) {
-    take_up_to(2 * lanes.count);
-    if (dearest * lanes.paired <= longest) consider(lanes.paired);
+  float apart = 0, dearest = 0;
+  for (; count < min<size_t>(jobs.size(), lanes.count); ++count) {
+    const Block& block = *jobs[count].block;
+    width = max<u32>(width, block.width);
+    stripes = max<u32>(stripes, (block.height + 3) / 4);
+    if (width * stripes > kMaxColumns) break;
+    float cost = classic_cost(block);
+    // Raw passes are quick alone, but no quicker than others in a lane.
+    apart += block.style & BYPASS ? cost * 2 / 3 : cost;
+    dearest = max(dearest, cost);
   }
-  return best;
+  float used = float(count) / float(lanes.count);
+  float together = dearest * std::lerp(lanes.empty, lanes.full, used);
+  if (together < apart) return {jobs.first(count), together};
+  return {jobs.first(1), classic_cost(*jobs[0].block)};
 }
 
 } // namespace
@@ -105,7 +91,7 @@ std::vector<ClassicGroup> group_classic(
   });
   std::vector<ClassicGroup> groups;
   for (std::span rest(jobs.begin(), alone.begin()); !rest.empty();) {
-    groups.push_back(first_group(rest, lanes, longest));
+    groups.push_back(first_group(rest, lanes));
     rest = rest.subspan(groups.back().jobs.size());
   }
   for (const BlockJob& job : alone) {

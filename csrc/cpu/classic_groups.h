@@ -25,7 +25,6 @@ inline float classic_cost(const Block& block) {
 struct Lanes {
   u32 count;
   float empty, full;
-  float paired = 0; // the factor for twice `count`, if there can be so many
 };
 
 struct ClassicGroup {

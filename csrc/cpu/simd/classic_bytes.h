@@ -101,8 +101,10 @@ J2K_INLINE Mask has(Bytes a) {
   asm("cmtst %0.16b, %1.16b, %2.16b" : "=w"(mask) : "w"(a), "w"(kAll<BIT>));
   return mask;
 }
+// And four of this one, when it meets the mask again after a branch.
 J2K_INLINE Bytes select(Mask mask, Bytes yes, Bytes no) {
-  return vbslq_u8(mask, yes, no);
+  asm("bit %0.16b, %1.16b, %2.16b" : "+w"(no) : "w"(yes), "w"(mask));
+  return no;
 }
 J2K_INLINE bool any_bits(Bytes a) {
   return Longs(vpmaxq_u32(Words(a), Words(a)))[0];
@@ -151,10 +153,6 @@ class Table {
   constexpr Table(std::initializer_list<u8> list)
       : Table([=](u32 i) { return i < list.size() ? list.begin()[i] : 0; }) {}
 
-  template <class Pair>
-  J2K_INLINE Pair operator[](Pair index) const {
-    return {{(*this)[index.parts[0]], (*this)[index.parts[1]]}};
-  }
   J2K_INLINE Bytes operator[](Bytes index) const {
     if constexpr (SIZE == 16) {
       return slice(0, index);

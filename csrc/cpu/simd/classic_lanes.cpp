@@ -31,7 +31,6 @@ J2K_INLINE void swap_bits(Bytes& a, Bytes& b, u32 distance, u8 mask) {
   b ^= difference;
 }
 
-template <class B>
 class Group {
  public:
   explicit Group(std::span<const BlockJob> jobs) : jobs_(jobs) {
@@ -42,17 +41,16 @@ class Group {
       stripes_ = max<u32>(stripes_, (block.height + 3) / 4);
       planes_ = max(planes_, coded_planes(block));
       styles_ |= block.style;
-      lane_of(style_, lane) = block.style,
-                      lane_of(passes_, lane) = block.passes;
-      lane_of(first_pass_, lane) = u8(-3 * coded_planes(block));
+      style_[lane] = block.style, passes_[lane] = block.passes;
+      first_pass_[lane] = u8(-3 * coded_planes(block));
       first_byte_[lane] = bytes;
       bytes += block.bytes + kUnstuffSlack;
       settings_.set_orientation(lane, block.orientation);
-      lane_of(settings_.sees_below, lane) = block.style & CAUSAL ? 0 : 32;
+      settings_.sees_below[lane] = block.style & CAUSAL ? 0 : 32;
     }
-    first_pass_ += splat(u8(3 * planes_));
+    first_pass_ += u8(3 * planes_);
     lay_out(bytes);
-    reset_contexts(is_zero(B{}));
+    reset_contexts(is_zero(Bytes{}));
   }
 
   void decode(float cost, Runner& runner) {
@@ -60,45 +58,41 @@ class Group {
     const u32 across = std::clamp(std::bit_ceil(width_), 4u, kTile / 4);
     for (u32 y = 0; y < 4 * stripes_; y += kTile / across) {
       for (u32 x = 0; x < width_; x += across) {
-        Rect area{x, y, x + across, min(y + kTile / across, 4 * stripes_)};
-        for (u32 i = 0; i < kRegisters; ++i) write_tile(area, i);
+        write_tile({x, y, x + across, min(y + kTile / across, 4 * stripes_)});
       }
     }
   }
 
  private:
-  static constexpr u32 kRegisters = sizeof(B) / kVectorBytes;
   static constexpr u32 kTile = 256; // samples that are written at a time
   static constexpr u32 kMaxOctets = (kMaxPlanes + 8) / 8;
 
   // Bit b of the codes (see Reconstruction) is in nibble b / 4 % 2 of the
   // layer b / 8 * 4 + b % 4, which has a byte for each column.
-  B* layer(u32 index, u32 stripe) const {
+  Bytes* layer(u32 index, u32 stripe) const {
     return layers_ + (index * stripes_ + stripe) * width_;
   }
   u32 octets() const { return planes_ / 8 + 1; }
-  Column<B>* columns(u32 stripe) const {
+  Column* columns(u32 stripe) const {
     return columns_ + (stripe + 1) * (width_ + 1);
   }
 
   void lay_out(u32 coded_bytes) {
     u32 columns = 4 * (stripes_ + 2) * (width_ + 1);
     u32 layers = 4 * octets() * stripes_ * width_;
-    size_t size = (columns + width_ + stripes_ + layers) * sizeof(B);
+    size_t size = (columns + width_ + stripes_ + layers) * sizeof(Bytes);
     u8* memory = thread_memory(size + coded_bytes);
     std::memset(memory, 0, size);
-    bits_ = memory + size;
-    for (u32 i = 0; i < kRegisters; ++i) part(readers_, i).bits = bits_;
-    columns_ = reinterpret_cast<Column<B>*>(memory);
-    within_ = reinterpret_cast<B*>(memory) + columns;
+    readers_.bits = bits_ = memory + size;
+    columns_ = reinterpret_cast<Column*>(memory);
+    within_ = reinterpret_cast<Bytes*>(memory) + columns;
     rows_ = within_ + width_;
     layers_ = rows_ + stripes_;
     // Mark each lane's last column and stripe, then extend the marks back.
     for (u32 lane = 0; lane < jobs_.size(); ++lane) {
       const Block& block = *jobs_[lane].block;
-      lane_of(within_[block.width - 1], lane) = 255;
-      lane_of(rows_[(block.height - 1) / 4], lane) =
-          (4 << (block.height - 1) % 4) - 2;
+      within_[block.width - 1][lane] = 255;
+      rows_[(block.height - 1) / 4][lane] = (4 << (block.height - 1) % 4) - 2;
     }
     for (u32 x = width_ - 1; x > 0; --x) within_[x - 1] |= within_[x];
     for (u32 y = stripes_ - 1; y > 0; --y) {
@@ -106,48 +100,41 @@ class Group {
     }
   }
 
-  void reset_contexts(MaskOf<B> lanes) {
+  void reset_contexts(Mask lanes) {
     for (u32 i = 0; i < std::size(contexts_); ++i) {
       u32 state = initial_state(i == kIsolated ? 0 : i == kRun ? u32(RUN) : 1);
-      contexts_[i] = select(lanes, splat(u8(state + 1)), contexts_[i]);
+      contexts_[i] = select(lanes, Bytes{} + u8(state + 1), contexts_[i]);
     }
   }
 
   // The style of each lane in this pass, with BYPASS only if the pass is raw,
   // and kActive if it has the pass. Starts the segments that begin here.
   static constexpr u8 kActive = 128;
-  B begin_pass(u32 shared_pass) {
-    B styles, starting;
-    for (u32 i = 0; i < kRegisters; ++i) {
-      const Bytes style = part(style_, i), none{};
-      const Bytes pass = u8(shared_pass) - part(first_pass_, i);
-      const Bytes active = Bytes(pass < part(passes_, i));
-      // These are is_raw(), and whether segment_of() changes.
-      const Bytes bypass = style & u8(BYPASS) & Bytes(pass >= 10);
-      const Bytes raw = shared_pass % 3 == CLEANUP ? none : bypass;
-      const Bytes parted =
-          (style & u8(TERMINATE)) | (shared_pass % 3 == REFINE ? none : bypass);
-      part(styles, i) = active & (kActive | (style & u8(~BYPASS)) | raw);
-      part(starting, i) = active & Bytes((pass == 0) | (parted != 0));
-      for (u64 left = lanes_in(part(starting, i)); left; left &= left - 1) {
-        const u32 lane = std::countr_zero(left), job = i * kVectorBytes + lane;
-        const u32 first = first_byte_[job],
-                  segment = segment_of(style[lane], pass[lane]);
-        part(readers_, i)
-            .seek(
-                lane, first,
-                unstuff(jobs_[job].chunks, segment, raw[lane], bits_ + first));
-      }
+  Bytes begin_pass(u32 shared_pass) {
+    const Bytes pass = u8(shared_pass) - first_pass_;
+    const Bytes active = Bytes(pass < passes_);
+    // These are is_raw(), and whether segment_of() changes.
+    const Bytes bypass = style_ & u8(BYPASS) & Bytes(pass >= 10);
+    const Bytes raw = shared_pass % 3 == CLEANUP ? Bytes{} : bypass;
+    const Bytes parted = (style_ & u8(TERMINATE)) |
+                         (shared_pass % 3 == REFINE ? Bytes{} : bypass);
+    const Bytes starting = active & Bytes((pass == 0) | (parted != 0));
+    for (u64 left = lanes_in(starting); left; left &= left - 1) {
+      const u32 lane = std::countr_zero(left), first = first_byte_[lane];
+      const u32 segment = segment_of(style_[lane], pass[lane]);
+      readers_.seek(
+          lane, first,
+          unstuff(jobs_[lane].chunks, segment, raw[lane], bits_ + first));
     }
     if (any_bits(starting)) mq_.start(starting);
-    return styles;
+    return active & (kActive | (style_ & u8(~BYPASS)) | raw);
   }
 
   void run_pass(u32 pass) {
-    B styles = begin_pass(pass);
-    MaskOf<B> raw = has<BYPASS>(styles);
-    settings_.flips_signs = select(raw, B{}, kAll<128>);
-    Contexts<B> saved;
+    Bytes styles = begin_pass(pass);
+    Mask raw = has<BYPASS>(styles);
+    settings_.flips_signs = select(raw, Bytes{}, kAll<128>);
+    Contexts saved;
     const bool any_raw = any(raw);
     for (u32 i = 0; any_raw && i < std::size(saved); ++i) {
       saved[i] = contexts_[i];
@@ -161,20 +148,20 @@ class Group {
       contexts_[i] = select(raw, saved[i], contexts_[i]);
     }
     if (pass % 3 == CLEANUP && (styles_ & SEGMENTATION)) {
-      MaskOf<B> lanes = has<SEGMENTATION>(styles);
+      Mask lanes = has<SEGMENTATION>(styles);
       for (u32 i = 0; i < 4; ++i) mq_.decide_uniform(lanes);
     }
     if (styles_ & RESET) reset_contexts(has<RESET>(styles));
   }
 
   template <Pass PASS>
-  [[gnu::noinline]] void scan(MaskOf<B> lanes, u32 bit) {
-    MqLanes<B> mq = mq_; // in registers
+  [[gnu::noinline]] void scan(Mask lanes, u32 bit) {
+    MqLanes mq = mq_; // in registers
     for (u32 y = 0; y < stripes_; ++y) {
-      Stripe<B> stripe{columns(y), width_,
-                       width_ + 1, keep(lanes, rows_[y]),
-                       within_,    layer(bit / 8 * 4 + bit % 4, y),
-                       bit / 4 % 2};
+      Stripe stripe{columns(y), width_,
+                    width_ + 1, keep(lanes, rows_[y]),
+                    within_,    layer(bit / 8 * 4 + bit % 4, y),
+                    bit / 4 % 2};
       if (!any_bits(stripe.rows)) break;
       if (PASS == PROPAGATE) propagate(mq, contexts_, settings_, stripe);
       if (PASS == REFINE) refine(mq, contexts_, stripe);
@@ -187,19 +174,19 @@ class Group {
   // room for widen() to read into, and spreads the lanes over the cache's sets.
   using Tile = u8[kVectorBytes][kMaxOctets * kTile + 64];
 
-  void assemble(Tile& tile, Rect area, u32 octet, u32 reg) const {
+  void assemble(Tile& tile, Rect area, u32 octet) const {
     const u32 across = area.width();
     Bytes samples[kTile];
     for (u32 y = area.y0; y < area.y1; y += 4) {
-      const B* planes[4];
+      const Bytes* planes[4];
       for (u32 j = 0; j < 4; ++j) planes[j] = layer(4 * octet + j, y / 4);
-      const Column<B>* signs = columns(y / 4);
+      const Column* signs = columns(y / 4);
       Bytes* to = samples + (y - area.y0) * across;
       for (u32 i = 0, last = width_ - 1; i < across; ++i) {
         u32 x = min(area.x0 + i, last);
-        Bytes bits[4];
-        for (u32 j = 0; j < 4; ++j) bits[j] = part(planes[j][x], reg);
-        if (octet == 0) bits[0] |= down(part(signs[x].negative, reg), 1) & 15;
+        Bytes bits[4] = {
+            planes[0][x], planes[1][x], planes[2][x], planes[3][x]};
+        if (octet == 0) bits[0] |= down(signs[x].negative, 1) & 15;
         swap_bits(bits[0], bits[1], 1, 0x55);
         swap_bits(bits[2], bits[3], 1, 0x55);
         swap_bits(bits[0], bits[2], 2, 0x33);
@@ -227,17 +214,14 @@ class Group {
     return result;
   }
 
-  // For the blocks of one register.
-  void write_tile(Rect area, u32 reg) const {
-    const auto jobs = jobs_.subspan(reg * kVectorBytes);
+  void write_tile(Rect area) const {
     alignas(kVectorBytes) Tile tile;
     const u32 octets = this->octets();
-    for (u32 octet = 0; octet < octets; ++octet)
-      assemble(tile, area, octet, reg);
-    for (u32 lane = 0; lane < min<size_t>(jobs.size(), kVectorBytes); ++lane) {
-      const Block& block = *jobs[lane].block;
+    for (u32 octet = 0; octet < octets; ++octet) assemble(tile, area, octet);
+    for (u32 lane = 0; lane < jobs_.size(); ++lane) {
+      const Block& block = *jobs_[lane].block;
       if (area.x0 >= block.width || area.y0 >= block.height) continue;
-      const Reconstruction out(jobs[lane]);
+      const Reconstruction out(jobs_[lane]);
       auto write = [&]<class T>(T) J2K_LAMBDA {
         out.write<T>(area, [octets, bytes = &tile[lane][0]](size_t i) {
           return codes<T>(bytes + i, octets);
@@ -249,26 +233,21 @@ class Group {
 
   std::span<const BlockJob> jobs_;
   u32 width_ = 0, stripes_ = 0, planes_ = 0, styles_ = 0; // of any lane
-  B style_{}, passes_{}, first_pass_{};
+  Bytes style_{}, passes_{}, first_pass_{};
   u8* bits_;
-  std::array<u32, sizeof(B)> first_byte_;
-  Column<B>* columns_;
-  B *within_, *rows_, *layers_;
-  LaneSettings<B> settings_{};
-  Contexts<B> contexts_{};
-  Each<B, Readers> readers_{};
-  MqLanes<B> mq_{readers_};
+  std::array<u32, kVectorBytes> first_byte_;
+  Column* columns_;
+  Bytes *within_, *rows_, *layers_;
+  LaneSettings settings_{};
+  Contexts contexts_{};
+  Readers readers_{};
+  MqLanes mq_{readers_};
 };
 
 } // namespace
 
 void decode_in_lanes(const ClassicGroup& group, Runner& runner) {
-  if constexpr (kGroupLanes.paired > 0) {
-    if (group.jobs.size() > kVectorBytes) {
-      return Group<Pair<Bytes>>(group.jobs).decode(group.cost, runner);
-    }
-  }
-  Group<Bytes>(group.jobs).decode(group.cost, runner);
+  Group(group.jobs).decode(group.cost, runner);
 }
 
 } // namespace j2k::cpu::J2K_SIMD::classic

@@ -1,7 +1,7 @@
 // An MQ decoder in each byte lane.
 #pragma once
 
-#include "cpu/simd/classic_pair.h"
+#include "cpu/simd/classic_bytes.h"
 #include "portable/classic_contexts.h"
 #include "portable/mq_states.h"
 
@@ -53,10 +53,15 @@ struct Readers {
 };
 
 // The registers have 16 bits, and so take two vectors. C is continued by 16
-// bits of input, of which `held` are there.
-class MqRegisters {
+// bits of input, of which `held_` are there. All lanes are refilled together,
+// once one of them has shifted in more than it held.
+class MqLanes {
  public:
-  // Begins a segment in the lanes that are all ones.
+  explicit MqLanes(Readers& readers) : readers_(&readers) {
+    a_[0] = a_[1] = splat<u16>(0x8000);
+  }
+
+  // Begins a segment in the lanes that are all ones, after Readers::seek().
   J2K_INLINE void start(Bytes lanes) {
     unrolled<2>([&](auto i) J2K_LAMBDA {
       Halves fresh = Halves(interleave<i>(lanes, lanes));
@@ -64,8 +69,34 @@ class MqRegisters {
       c_[i] &= ~fresh;
       input_[i] &= ~fresh;
     });
+    held_ = select(top_bit(lanes), kAll<-15>, held_);
+    refill();
   }
 
+  // Decodes with `context` and updates it. The decision is in the top bit.
+  J2K_INLINE Bytes decide(Bytes& context) {
+    const Bytes state = context & kAll<63>;
+    Bytes lps = subdivide(kQeHigh[state], kQeLow[state]);
+    Bytes decision = context ^ lps, shift = renormalise(kSmallQeZeros[state]);
+    Bytes change = select(top_bit(lps), kLpsChange[state], kMpsChange[state]);
+    context = select(is_zero(shift), context, context ^ change);
+#if defined(J2K_NEON) // or Clang spills the tables, to use them after the
+                      // refill
+    asm volatile("" : "+w"(context));
+#endif
+    consume(shift);
+    return decision;
+  }
+
+  J2K_INLINE Mask decide_uniform(Mask lanes) {
+    constexpr u32 kQe = MQ_STATES[initial_state(UNIFORM)] >> 16;
+    Bytes lps =
+        subdivide(keep(lanes, kAll<kQe / 256>), keep(lanes, kAll<kQe % 256>));
+    consume(renormalise(kAll<15>));
+    return top_bit(lps);
+  }
+
+ private:
   // Takes the part of the interval that C is in. Returns all ones for an LPS.
   J2K_INLINE Bytes subdivide(Bytes qe_high, Bytes qe_low) {
     Halves lps[2];
@@ -115,98 +146,38 @@ class MqRegisters {
 #endif
   }
 
-  // Returns what is then held. Four bytes hold 25 bits from any position.
-  J2K_INLINE Bytes refill(Readers& readers, Bytes held) {
-    const Bytes room = kAll<16> - held;
-    unrolled<2>([&](auto i) J2K_LAMBDA {
-      Halves rooms = Halves(interleave<i>(room, Bytes{}));
-      Words bits[2];
-      unrolled<2>([&](auto j) J2K_LAMBDA {
-        Words count = Words(interleave<j>(rooms, Halves{}));
-        Words& position = readers.position[2 * i + j];
-
-        Bytes next = Bytes(gather<1>(readers.bits, position >> 3));
-        Words first = Words(permute(next, next, [](u32 k) { return k ^ 3; }));
-        bits[j] = (first << (position & 7) >> 7 << 6) >> (31 - count);
-        position = lesser(
-            position + lesser(count, splat(25u)), readers.end[2 * i + j]);
-      });
-      c_[i] |= narrow(bits[0] >> 16, bits[1] >> 16);
-      input_[i] |= narrow(bits[0] & 0xFFFF, bits[1] & 0xFFFF);
-    });
-    return held + lesser(room, kAll<25>);
-  }
-
- private:
-  Halves a_[2]{splat<u16>(0x8000), splat<u16>(0x8000)}, c_[2]{}, input_[2]{};
-};
-
-// All lanes are refilled together, once one has shifted in more than it held.
-template <class B>
-class MqLanes {
- public:
-  explicit MqLanes(Each<B, Readers>& readers) : readers_(&readers) {}
-
-  // Begins a segment in the lanes that are all ones, after Readers::seek().
-  J2K_INLINE void start(B lanes) {
-    for (u32 i = 0; i < sizeof(B) / kVectorBytes; ++i) {
-      part(registers_, i).start(part(lanes, i));
-    }
-    held_ = select(top_bit(lanes), kAll<-15>, held_);
-    refill();
-  }
-
-  // Decodes with `context` and updates it. The decision is in the top bit.
-  J2K_INLINE B decide(B& context) {
-    const B state = context & kAll<63>;
-    B lps = subdivide(kQeHigh[state], kQeLow[state]);
-    B decision = context ^ lps, shift = renormalise(kSmallQeZeros[state]);
-    B change = select(top_bit(lps), kLpsChange[state], kMpsChange[state]);
-    context = select(is_zero(shift), context, context ^ change);
-#if defined(J2K_NEON)
-    // Clang would spill the tables, to use them after the refill.
-    asm volatile("" : "+w"(part(context, 0)));
-    asm volatile("" : "+w"(part(context, 1)));
-#endif
-    consume(shift);
-    return decision;
-  }
-
-  J2K_INLINE MaskOf<B> decide_uniform(MaskOf<B> lanes) {
-    constexpr u32 kQe = MQ_STATES[initial_state(UNIFORM)] >> 16;
-    B lps =
-        subdivide(keep(lanes, kAll<kQe / 256>), keep(lanes, kAll<kQe % 256>));
-    consume(renormalise(B{} | kAll<15>));
-    return top_bit(lps);
-  }
-
- private:
-  J2K_INLINE B subdivide(B qe_high, B qe_low) {
-    auto f = [](MqRegisters& r, Bytes high, Bytes low)
-                 J2K_LAMBDA { return r.subdivide(high, low); };
-    return by_register(f, registers_, qe_high, qe_low);
-  }
-  J2K_INLINE B renormalise(B small_qe_zeros) {
-    auto f = [](MqRegisters& r, Bytes zeros)
-                 J2K_LAMBDA { return r.renormalise(zeros); };
-    return by_register(f, registers_, small_qe_zeros);
-  }
-  J2K_INLINE void refill() {
-    auto f = [](MqRegisters& r, Readers& readers, Bytes held)
-                 J2K_LAMBDA { return r.refill(readers, held); };
-    held_ = by_register(f, registers_, *readers_, held_);
-  }
-
-  J2K_INLINE void consume(B shift) {
+  J2K_INLINE void consume(Bytes shift) {
     held_ -= shift;
     if (any(top_bit(held_))) [[unlikely]] {
       refill();
     }
   }
 
-  Each<B, MqRegisters> registers_;
-  B held_{};
-  Each<B, Readers>* readers_;
+  // Four bytes hold 25 bits from any position.
+  J2K_INLINE void refill() {
+    const Bytes room = kAll<16> - held_;
+    held_ += lesser(room, kAll<25>);
+    unrolled<2>([&](auto i) J2K_LAMBDA {
+      Halves rooms = Halves(interleave<i>(room, Bytes{}));
+      Words bits[2];
+      unrolled<2>([&](auto j) J2K_LAMBDA {
+        Words count = Words(interleave<j>(rooms, Halves{}));
+        Words& position = readers_->position[2 * i + j];
+
+        Bytes next = Bytes(gather<1>(readers_->bits, position >> 3));
+        Words first = Words(permute(next, next, [](u32 k) { return k ^ 3; }));
+        bits[j] = (first << (position & 7) >> 7 << 6) >> (31 - count);
+        position = lesser(
+            position + lesser(count, splat(25u)), readers_->end[2 * i + j]);
+      });
+      c_[i] |= narrow(bits[0] >> 16, bits[1] >> 16);
+      input_[i] |= narrow(bits[0] & 0xFFFF, bits[1] & 0xFFFF);
+    });
+  }
+
+  Halves a_[2], c_[2]{}, input_[2]{};
+  Bytes held_{};
+  Readers* readers_;
 };
 
 } // namespace j2k::cpu::J2K_SIMD::classic

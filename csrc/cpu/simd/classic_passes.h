@@ -10,69 +10,63 @@ namespace j2k::cpu::J2K_SIMD::classic {
 // The lanes' own order: the 8 zero contexts with neighbours, that without, RUN,
 // 5 for signs and 3 for magnitudes.
 inline constexpr u32 kIsolated = 8, kRun = 9, kSign = 10, kMagnitude = 15;
-template <class B>
-using Contexts = B[18];
+using Contexts = Bytes[18];
 
 // A column of a stripe. Bits 1 to 4 are its rows; in `significant` and
 // `negative`, bits 0 and 5 repeat the rows above and below.
-template <class B>
 struct Column {
-  B significant, negative;
-  B visited; // by this plane's propagation pass
-  B refined; // in any plane
+  Bytes significant, negative;
+  Bytes visited; // by this plane's propagation pass
+  Bytes refined; // in any plane
 };
 inline constexpr u8 kAllRows = 0x1E;
 
 // What differs between lanes, for the length of a pass.
-template <class B>
 struct LaneSettings {
-  B h_weight, v_weight, zero_offset; // see decide_zero()
-  B sees_below;                      // 0 if vertically causal, else 32
-  B flips_signs;                     // 0 if raw, else 128
+  Bytes h_weight, v_weight, zero_offset; // see decide_zero()
+  Bytes sees_below;                      // 0 if vertically causal, else 32
+  Bytes flips_signs;                     // 0 if raw, else 128
 
   void set_orientation(u32 lane, u32 orientation) {
-    lane_of(h_weight, lane) = orientation & 1 ? 3 : 12;
-    lane_of(v_weight, lane) = orientation == 1 ? 12 : 3;
-    lane_of(zero_offset, lane) = orientation == 3 ? 11 : 0;
+    h_weight[lane] = orientation & 1 ? 3 : 12;
+    v_weight[lane] = orientation == 1 ? 12 : 3;
+    zero_offset[lane] = orientation == 3 ? 11 : 0;
   }
 };
 
 // A stripe's columns have neighbours on all sides.
-template <class B>
 struct Stripe {
-  Column<B>* columns;
+  Column* columns;
   u32 width, pitch;
-  B rows;          // those that the lane has, and decodes in this pass
-  const B* within; // by column: all ones where the lane has it
-  B* plane;        // by column: gets the magnitude bits as a nibble
+  Bytes rows;          // those that the lane has, and decodes in this pass
+  const Bytes* within; // by column: all ones where the lane has it
+  Bytes* plane;        // by column: gets the magnitude bits as a nibble
   u32 plane_nibble;
 };
 
 // The rows next to any of `rows`; bits 1 to 4 alone are meaningful.
-template <class B>
-J2K_INLINE B adjacent(B rows) {
+J2K_INLINE Bytes adjacent(Bytes rows) {
   return (rows + rows) | down(rows, 1);
 }
 
-template <class B>
-J2K_INLINE void record(const Stripe<B>& stripe, u32 x, B rows) {
+J2K_INLINE void record(const Stripe& stripe, u32 x, Bytes rows) {
   stripe.plane[x] |= down(up(rows, 3), 4 - 4 * stripe.plane_nibble);
 }
 
 // Decodes with contexts[i] where `choice` has bit 7 - i, for i below N, and
 // with the contexts after those in the lanes of `more`. Other lanes are idle.
-template <u32 N, class B, class... Masks>
-J2K_INLINE B
-decide_among(MqLanes<B>& mq, B* contexts, B choice, Masks... more) {
-  B picked[2] = {};
-  [[maybe_unused]] B* next = contexts + N;
-  [[maybe_unused]] MaskOf<B> chosen[8];
+template <u32 N, class... Masks>
+J2K_INLINE Bytes
+decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
+  Bytes picked[2] = {}, *next = contexts + N;
+  [[maybe_unused]] Mask chosen[8];
   unrolled<N>([&](auto i) J2K_LAMBDA {
     chosen[i] = has<(128 >> i)>(choice);
-    picked[i % 2] = select(chosen[i], contexts[i], picked[i % 2]);
+    picked[i % 2] = i < 2 ? keep(chosen[i], contexts[i])
+                          : select(chosen[i], contexts[i], picked[i % 2]);
   });
   ((picked[1] = select(more, *next++, picked[1])), ...);
-  B context = picked[0] | picked[1], decision = mq.decide(context);
+  Bytes context = picked[0] | picked[1], decision = mq.decide(context);
   forget_loads();
   unrolled<N>([&](auto i) J2K_LAMBDA {
 #if defined(J2K_X86) // which has too few registers to keep the masks
@@ -87,10 +81,9 @@ decide_among(MqLanes<B>& mq, B* contexts, B choice, Masks... more) {
 }
 
 // A column while its samples may become significant.
-template <class B>
 class LiveColumn {
  public:
-  J2K_INLINE LiveColumn(const Column<B>* at, const LaneSettings<B>& settings)
+  J2K_INLINE LiveColumn(const Column* at, const LaneSettings& settings)
       : settings_(settings),
         left_(at[-1].significant),
         right_(at[1].significant),
@@ -107,28 +100,26 @@ class LiveColumn {
   // in HH. That names a stretch of kChoices, along which each diagonal one
   // moves.
   template <u32 ROW, class... Runs>
-  J2K_INLINE B decide_zero(
-      MqLanes<B>& mq, Contexts<B>& contexts, MaskOf<B> lanes,
-      Runs... runs) const {
+  J2K_INLINE Bytes
+  decide_zero(MqLanes& mq, Contexts& contexts, Mask lanes, Runs... runs) const {
     static constinit Table<> kFirst{0, 3, 6, 0, 4, 8, 8, 0,
                                     9, 9, 9, 0, 4, 8, 8, 8};
     static constinit Table<> kLast{2, 3, 6, 0, 5, 8,  8,  0,
                                    9, 9, 9, 3, 7, 11, 11, 11};
     static constinit Table<> kChoices{0, 1, 2, 4, 8, 16, 32, 4, 64, 128, 32, 4};
-    B h = count<ROW, kLevel, 5>(left_) + count<ROW, kLevel, 5>(right_);
-    B d = count<ROW, kAround, 1>(left_) + count<ROW, kAround, 1>(right_);
-    B v = count<ROW, kAround, 5>(significant_);
-    B key = (h & settings_.h_weight) + settings_.zero_offset +
-            (v & settings_.v_weight);
-    B choice = keep(lanes, kChoices[lesser(kFirst[key] + d, kLast[key])]);
+    Bytes h = count<ROW, kLevel, 5>(left_) + count<ROW, kLevel, 5>(right_);
+    Bytes d = count<ROW, kAround, 1>(left_) + count<ROW, kAround, 1>(right_);
+    Bytes v = count<ROW, kAround, 5>(significant_);
+    Bytes key = (h & settings_.h_weight) + settings_.zero_offset +
+                (v & settings_.v_weight);
+    Bytes choice = keep(lanes, kChoices[lesser(kFirst[key] + d, kLast[key])]);
     return decide_among<8>(
         mq, contexts, choice, is_zero(choice) & lanes, runs...);
   }
 
   // Makes the sample significant in these lanes, and decodes its sign.
   template <u32 ROW>
-  J2K_INLINE void set_significant(
-      MqLanes<B>& mq, Contexts<B>& contexts, MaskOf<B> lanes) {
+  J2K_INLINE void set_significant(MqLanes& mq, Contexts& contexts, Mask lanes) {
     // By whether the level and the other neighbours have a positive and a
     // negative one among them. Bit 0 of an entry flips the decision.
     static constinit Table<> kSigns([](u32 i) {
@@ -136,20 +127,20 @@ class LiveColumn {
       auto [context, flip] = sign_context(sum(i), sum(i >> 2));
       return (128 >> (context - SIGN)) + flip;
     });
-    B index = count<ROW, kLevel, 1>(side_positive_) |
-              count<ROW, kLevel, 2>(side_negative_) |
-              count<ROW, kAround, 4, 1>(significant_ ^ negative_) |
-              count<ROW, kAround, 8, 1>(negative_);
-    B entry = keep(lanes, kSigns[index]);
-    B decision = decide_among<5>(mq, contexts + kSign, entry);
+    Bytes index = count<ROW, kLevel, 1>(side_positive_) |
+                  count<ROW, kLevel, 2>(side_negative_) |
+                  count<ROW, kAround, 4, 1>(significant_ ^ negative_) |
+                  count<ROW, kAround, 8, 1>(negative_);
+    Bytes entry = keep(lanes, kSigns[index]);
+    Bytes decision = decide_among<5>(mq, contexts + kSign, entry);
     decision ^= up(entry, 7) & settings_.flips_signs;
     significant_ |= keep(lanes, kAll<2 << ROW>);
     negative_ |= keep(top_bit(decision), kAll<2 << ROW>);
   }
 
-  J2K_INLINE void write(const Stripe<B>& stripe, u32 x) const {
-    Column<B>* at = stripe.columns + x;
-    Column<B>*above = at - stripe.pitch, *below = at + stripe.pitch;
+  J2K_INLINE void write(const Stripe& stripe, u32 x) const {
+    Column* at = stripe.columns + x;
+    Column *above = at - stripe.pitch, *below = at + stripe.pitch;
     record(stripe, x, significant_ ^ at->significant);
     at->significant = significant_;
     at->negative = negative_;
@@ -165,37 +156,35 @@ class LiveColumn {
 
   // WEIGHT for each of those rows that is set, up to LIMIT of them.
   template <u32 ROW, u32 WHICH, u32 WEIGHT, int LIMIT = 2>
-  J2K_INLINE static B count(B rows) {
+  J2K_INLINE static Bytes count(Bytes rows) {
     static constinit Table<> kCounts([](u32 i) {
       return WEIGHT * min(std::popcount(i >> ROW % 2 & WHICH), LIMIT);
     });
     return kCounts[ROW < 2 ? low_nibble(rows) : down(rows, 2) & kAll<15>];
   }
 
-  const LaneSettings<B>& settings_;
-  B left_, right_, side_positive_, side_negative_, significant_, negative_;
+  const LaneSettings& settings_;
+  Bytes left_, right_, side_positive_, side_negative_, significant_, negative_;
 };
 
-template <class B>
 J2K_INLINE void propagate(
-    MqLanes<B>& mq, Contexts<B>& contexts, const LaneSettings<B>& settings,
-    const Stripe<B>& stripe) {
+    MqLanes& mq, Contexts& contexts, const LaneSettings& settings,
+    const Stripe& stripe) {
   for (u32 x = 0; x < stripe.width; ++x) {
-    Column<B>* at = stripe.columns + x;
-    B sides = at[-1].significant | at[1].significant;
-    B open = stripe.rows & stripe.within[x] & ~at->significant;
-    B due = (sides | adjacent(sides | at->significant)) & open;
+    Column* at = stripe.columns + x;
+    Bytes sides = at[-1].significant | at[1].significant;
+    Bytes open = stripe.rows & stripe.within[x] & ~at->significant;
+    Bytes due = (sides | adjacent(sides | at->significant)) & open;
     if (!any_bits(due)) continue;
-    LiveColumn<B> column(at, settings);
+    LiveColumn column(at, settings);
     unrolled<4>([&](auto row) J2K_LAMBDA {
-      MaskOf<B> lanes = has<2 << row>(due);
+      Mask lanes = has<2 << row>(due);
       if (!any(lanes)) return;
 
-      MaskOf<B> found =
-          top_bit(column.template decide_zero<row>(mq, contexts, lanes));
+      Mask found = top_bit(column.decide_zero<row>(mq, contexts, lanes));
       if (!any(found)) return;
       if (row < 3) due |= keep(found, open & kAll<4 << row>);
-      column.template set_significant<row>(mq, contexts, found);
+      column.set_significant<row>(mq, contexts, found);
     });
     at->visited = due;
     column.write(stripe, x);
@@ -203,27 +192,25 @@ J2K_INLINE void propagate(
 }
 
 // Here each lane takes its own next row, as no context depends on a decision.
-template <class B>
-J2K_INLINE void refine(
-    MqLanes<B>& mq, Contexts<B>& contexts, const Stripe<B>& stripe) {
-  B alone = contexts[kMagnitude], near = contexts[kMagnitude + 1];
-  B again = contexts[kMagnitude + 2];
+J2K_INLINE void refine(MqLanes& mq, Contexts& contexts, const Stripe& stripe) {
+  Bytes alone = contexts[kMagnitude], near = contexts[kMagnitude + 1];
+  Bytes again = contexts[kMagnitude + 2];
   for (u32 x = 0; x < stripe.width; ++x) {
-    Column<B>* at = stripe.columns + x;
-    B due = stripe.rows & at->significant & ~at->visited;
+    Column* at = stripe.columns + x;
+    Bytes due = stripe.rows & at->significant & ~at->visited;
     if (!any_bits(due)) continue;
-    B sides = at[-1].significant | at[1].significant;
-    B crowded = sides | adjacent(sides | at->significant);
-    B old = at->refined, ones{};
+    Bytes sides = at[-1].significant | at[1].significant;
+    Bytes crowded = sides | adjacent(sides | at->significant);
+    Bytes old = at->refined, ones{};
     at->refined = due;
-    B lonely = due & ~(old | crowded), fresh = ~old & crowded;
+    Bytes lonely = due & ~(old | crowded), fresh = ~old & crowded;
     do {
-      B row = due & -due;
+      Bytes row = due & -due;
       due ^= row;
-      MaskOf<B> not_again = is_zero(row & old), not_near = is_zero(row & fresh);
-      MaskOf<B> not_alone = is_zero(row & lonely);
-      B context = select(
-          not_again, select(not_near, select(not_alone, B{}, alone), near),
+      Mask not_again = is_zero(row & old), not_near = is_zero(row & fresh);
+      Mask not_alone = is_zero(row & lonely);
+      Bytes context = select(
+          not_again, select(not_near, select(not_alone, Bytes{}, alone), near),
           again);
       ones |= keep(top_bit(mq.decide(context)), row);
       alone = select(not_alone, alone, context);
@@ -237,30 +224,31 @@ J2K_INLINE void refine(
   contexts[kMagnitude + 2] = again;
 }
 
-template <class B>
 J2K_INLINE void clean_up(
-    MqLanes<B>& mq, Contexts<B>& contexts, const LaneSettings<B>& settings,
-    const Stripe<B>& stripe) {
+    MqLanes& mq, Contexts& contexts, const LaneSettings& settings,
+    const Stripe& stripe) {
   for (u32 x = 0; x < stripe.width; ++x) {
-    Column<B>* at = stripe.columns + x;
-    B due = stripe.rows & stripe.within[x] & ~(at->significant | at->visited);
-    at->visited = B{};
+    Column* at = stripe.columns + x;
+    Bytes due =
+        stripe.rows & stripe.within[x] & ~(at->significant | at->visited);
+    at->visited = Bytes{};
     if (!any_bits(due)) continue;
-    B around = at[-1].significant | at->significant | at[1].significant;
-    MaskOf<B> run = is_zero(around | (due ^ kAll<kAllRows>));
-    due = select(run, B{}, due);
+    Bytes around = at[-1].significant | at->significant | at[1].significant;
+    Mask run = is_zero(around | (due ^ kAll<kAllRows>));
+    due = select(run, Bytes{}, due);
 
-    LiveColumn<B> column(at, settings);
-    B first{};
-    if (MaskOf<B> lanes = has<2>(due); any(lanes)) {
-      first = column.template decide_zero<0>(mq, contexts, lanes, run);
+    LiveColumn column(at, settings);
+    Bytes first{};
+    if (Mask lanes = has<2>(due); any(lanes)) {
+      first = column.decide_zero<0>(mq, contexts, lanes, run);
     } else if (any(run)) {
-      first = decide_among<0>(mq, contexts + kRun, B{}, run);
+      first = decide_among<0>(mq, contexts + kRun, Bytes{}, run);
     }
     // The rows known to become significant.
-    B known = keep(top_bit(first), kAll<2>);
-    if (MaskOf<B> ended = top_bit(keep(run, first)); any(ended)) {
-      B row = select(mq.decide_uniform(ended), kAll<8>, keep(ended, kAll<2>));
+    Bytes known = keep(top_bit(first), kAll<2>);
+    if (Mask ended = top_bit(keep(run, first)); any(ended)) {
+      Bytes row =
+          select(mq.decide_uniform(ended), kAll<8>, keep(ended, kAll<2>));
       row = select(mq.decide_uniform(ended), row + row, row);
       known = select(ended, row, known);
       due |= -(row + row);
@@ -268,11 +256,11 @@ J2K_INLINE void clean_up(
       continue;
     }
     unrolled<4>([&](auto row) J2K_LAMBDA {
-      MaskOf<B> found = has<2 << row>(known);
-      if (MaskOf<B> lanes = has<2 << row>(due); row > 0 && any(lanes)) {
-        found |= top_bit(column.template decide_zero<row>(mq, contexts, lanes));
+      Mask found = has<2 << row>(known);
+      if (Mask lanes = has<2 << row>(due); row > 0 && any(lanes)) {
+        found |= top_bit(column.decide_zero<row>(mq, contexts, lanes));
       }
-      if (any(found)) column.template set_significant<row>(mq, contexts, found);
+      if (any(found)) column.set_significant<row>(mq, contexts, found);
     });
     column.write(stripe, x);
   }

@@ -13,7 +13,7 @@ inline constexpr Lanes kGroupLanes{kVectorBytes, 11, 15};
 #elif defined(J2K_AVX2)
 inline constexpr Lanes kGroupLanes{kVectorBytes, 9, 13};
 #else
-inline constexpr Lanes kGroupLanes{kVectorBytes, 5, 8, 12};
+inline constexpr Lanes kGroupLanes{kVectorBytes, 6, 9};
 #endif
 
 // Both take ordinary blocks of any style.

@@ -26,6 +26,20 @@ J2K_INLINE Words with_sign(Words magnitude, Words sign) {
 #endif
 }
 
+// The same, negated where `bits` is odd, and 0 where `count` is.
+J2K_INLINE Words with_sign(Words magnitude, Words bits, Words count) {
+#if defined(J2K_AVX512)
+  __m512i value = _mm512_maskz_mov_epi32(
+      _mm512_test_epi32_mask(Native(count), Native(count)), Native(magnitude));
+  __mmask16 odd = _mm512_test_epi32_mask(Native(bits), Native(splat(1)));
+  return Words(_mm512_mask_sub_epi32(value, odd, Native{}, value));
+#elif defined(J2K_NEON)
+  return magnitude * vmlsq_n_u32(lesser(count, splat(1u)), bits & 1, 2);
+#else
+  return with_sign(magnitude, bits << 31 | count);
+#endif
+}
+
 template <u32 J>
 J2K_INLINE Words byte_of(Words v) {
 #if defined(J2K_BASELINE)
@@ -108,7 +122,7 @@ void read_quads(Team& team, const u8* data, u32 y) {
       v[j] = (bits[j] & ~(~Words{} << m[j])) | byte_of<j>(ones) << m[j];
       // A significant sample always has a bit.
       (j % 2 ? bottom : top)[2 * q + j / 2] =
-          with_sign((v[j] >> 1 << shift) + offset, v[j] << 31 | m[j]);
+          with_sign((v[j] >> 1 << shift) + offset, v[j], m[j]);
     });
     exponents[q] = before | v[1];
     before = v[3];

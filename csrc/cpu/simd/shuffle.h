@@ -94,6 +94,16 @@ J2K_INLINE V zip(V a, V b) {
   });
 }
 
+// Stores a0 b0 a1 b1 ...
+template <class V>
+J2K_INLINE void store_zipped(LaneOf<V>* to, V a, V b) {
+  V low = zip<0>(a, b), high = zip<1>(a, b);
+#if defined(J2K_NEON) // or Clang makes an ST2 of just one half
+  asm("" : "+w"(low));
+#endif
+  store(to, low), store(to + kLanesOf<V>, high);
+}
+
 template <class V>
 J2K_INLINE V reversed(V v) {
   constexpr u32 n = 16 / sizeof(v[0]);
@@ -221,6 +231,12 @@ J2K_INLINE void prefetch(const void* base, i64 offset, u32 bytes) {
   for (u32 i = 0; i < bytes; i += 64) {
     __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(base) + offset + i));
   }
+}
+
+// Keeps the branch that this is in. Clang would rather do its work always, and
+// then select.
+J2K_INLINE void stay_a_branch() {
+  asm volatile("");
 }
 
 // Keeps an array in memory, where its elements are cheaper to get at than in a

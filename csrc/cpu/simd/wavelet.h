@@ -204,6 +204,11 @@ class Synthesis {
     const bool halve_x = !kFloat && area.width() == 1;
     const bool halve_y = !kFloat && area.height() == 1;
     const i64 ahead = max(stage.bands[0].pitch, stage.bands[1].pitch);
+    const u32 row_bytes = stage.vectors * kN * sizeof(C);
+    for (u32 i = 0; FIRST == 0 && i < row_bytes; i += 64) {
+      prefetch(hl, ahead + i, 1);
+      if (ROWS == 2) prefetch(lh, ahead + i, 1), prefetch(hh, ahead + i, 1);
+    }
     Edge y_edge;
     if (Y_EDGE) y_edge.set(2 * i64(pair), 0, area.y0, area.y1 - 1);
     T *work = work_, *state = stage.state,
@@ -219,10 +224,6 @@ class Synthesis {
       }
       if constexpr (FIRST == 0 && ROWS == 2) {
         v[1][0] = input(lh + x, scales[2]), v[1][1] = input(hh + x, scales[3]);
-      }
-      if constexpr (FIRST == 0) {
-        prefetch(hl + x, ahead, 1);
-        if (ROWS == 2) prefetch(lh + x, ahead, 1), prefetch(hh + x, ahead, 1);
       }
       unrolled<2 * ROWS>([&](auto i) J2K_LAMBDA {
         V& sample = v[i / 2][i % 2];
@@ -251,8 +252,8 @@ class Synthesis {
         constexpr u32 r = i / 2, half = i % 2;
         if constexpr (END < 2 * kSteps) {
           if (r < ROWS) store(work + 4 * x + i * kN, v[r][half]);
-        } else {
-          store(rows[r] + 2 * x + half * kN, zip<half>(v[r][0], v[r][1]));
+        } else if (half) {
+          store_zipped(rows[r] + 2 * x, v[r][0], v[r][1]);
         }
       });
     };

@@ -154,7 +154,7 @@ struct RowWriter {
       }
     });
     if constexpr (CHANNELS == 3) {
-      if (input == Writer::Colour) to_colour(v[0], v[1], v[2]);
+      if (input == Writer::Colour) stay_a_branch(), to_colour(v[0], v[1], v[2]);
     }
   }
 
@@ -237,7 +237,8 @@ struct RowWriter {
     const u32 step = min(count, kN);
     u8* const interleaved = step == kN ? w.interleaved_ : nullptr;
     const bool dense = step == kN && (stride == 1 || stride == -1);
-    const bool backwards = w.backwards_;
+    const bool backwards = w.backwards_,
+               saturation_limits = w.saturation_limits_;
     const i64 ahead = 2 * w.y_stride_ * size;
     // The last vector overlaps the one before it.
     for (u32 next = 0; next < count; next += kN) {
@@ -248,10 +249,15 @@ struct RowWriter {
         each([&](auto c) J2K_LAMBDA { v[c] = in_order<4 / sizeof(E)>(v[c]); });
       } else {
         local.centred(x, v);
-        each([&](auto c) J2K_LAMBDA {
-          v[c] = limited(
-              in_order<sizeof(T) / sizeof(E)>(v[c]), w.channel_[c].limits);
-        });
+        each([&](auto c)
+                 J2K_LAMBDA { v[c] = in_order<sizeof(T) / sizeof(E)>(v[c]); });
+        if (saturation_limits) {
+          each([&](auto c)
+                   J2K_LAMBDA { v[c] ^= Vector<E>(w.channel_[c].limits.add); });
+        } else {
+          each([&](auto c)
+                   J2K_LAMBDA { v[c] = limited(v[c], w.channel_[c].limits); });
+        }
       }
       if (!interleaved && !dense) {
         each([&](auto c) J2K_LAMBDA {
@@ -267,7 +273,7 @@ struct RowWriter {
       i64 at = (offset + x * stride) * size;
       if constexpr (CHANNELS == 3) {
         if (interleaved) {
-          if (backwards) std::swap(v[0], v[2]);
+          if (backwards) stay_a_branch(), std::swap(v[0], v[2]);
           store_interleaved(interleaved + at, v);
           prefetch(interleaved, at + ahead, 3 * kVectorBytes);
           continue;
@@ -316,6 +322,7 @@ Writer::Writer(
       });
   const float rounder = input == Filtered ? 0 : 3 << 22;
   rounder_ = splat(rounder);
+  saturation_limits_ = true;
   bool forwards = channels == 3;
   backwards_ = forwards;
   for (u32 c = 0; c < channels; ++c) {
@@ -326,6 +333,8 @@ Writer::Writer(
     if (!kept) continue;
     i32 keep = range.toggle ? i32(2 * u32(range.mid) - 1) : -1;
     i32 add = (range.toggle ? 0 : range.mid) - range.bias;
+    i64 half = i64(1) << (8 * size_of(format_.type) - 1);
+    saturation_limits_ &= range.mid == half && !range.toggle && add % half == 0;
     channel.limits = {
         lanes(-range.mid), lanes(range.mid - 1), lanes(keep), lanes(add)};
     if (monotonic_ && input != Filtered) {

@@ -48,6 +48,7 @@ class Writer {
   // `rounder_` rounds.
   bool monotonic_;
   Floats rounder_;
+  bool saturation_limits_; // whether the elements' range is the samples'
   Format format_;
   i64 x_stride_, y_stride_; // in elements
   u8* interleaved_;         // the origin, if the channels fill whole pixels
