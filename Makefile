@@ -4,6 +4,7 @@
 #   make test      the tests; ARGS goes to pytest, as in ARGS='-k wavelet'
 #   make test-all  every check, the slow ones too (see docs/testing.md)
 #   make bench     time the workloads beside other decoders; takes ARGS
+#   make model     model the cycles of NEON and AVX2, with qemu and LLVM; takes ARGS
 #   make lint      check formatting, lint and types
 
 BIN := .venv/bin
@@ -41,7 +42,7 @@ endif
 
 PYTEST = $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
 
-.PHONY: demo test test-all bench lint clean
+.PHONY: demo test test-all bench model lint clean
 .PHONY: macos-check neon-check sanitizer-check fuzz-check race-check
 
 demo: .venv/.package
@@ -57,6 +58,9 @@ test-all: lint test macos-check neon-check sanitizer-check
 
 bench: .venv/.package
 	$(BIN)/python -m bench $(ARGS)
+
+model: .venv/.package
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m bench.model $(ARGS)
 
 lint: .venv/.package .venv/.lint
 	$(BIN)/ruff check
