@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from support import features
+from support.containers import tiff
 from support.samples import assert_close
 from support.writer import markers as m
 from support.writer.boxes import box
@@ -59,6 +60,8 @@ BAD = {
         "it is a JPEG": lambda: foreign("JPEG"),
         "tiff.Tiles": lambda: foreign("TIFF"),
         "dicom.Frames": lambda: bytes(128) + b"DICM" + bytes(99),
+        "mlx_j2k.Slide": lambda: foreign("TIFF"),
+        "sentinel2.Product": lambda: b"PK\3\4" + bytes(99),
         "empty image": lambda: patched(m.SIZ, 2, bytes(4)),
         "first tile": lambda: patched(m.SIZ, 18, bytes(4)),
         "sub-sampling of 0": lambda: patched(m.SIZ, 37, b"\0"),
@@ -152,6 +155,17 @@ def test_mixed_shapes_name_the_remedies(decoder, good):
     assert all(word in str(caught.value) for word in ("size", "region", "submit"))
     groups = decoder.submit(batch).wait().groups
     assert [list(group.indices) for group in groups] == [[0, 1], [2]]
+
+
+def test_a_newcomers_mistakes_name_the_remedy(tmp_path):
+    with pytest.raises(j2k.ReadError, match=r"for a URL, use mlx_j2k\.File"):
+        j2k.decode("s3://bucket/a.jp2")
+    with pytest.raises(TypeError, match="For decoded pixels, use from_array"):
+        j2k.decode(np.zeros((8, 8, 3), np.uint8))
+    slide = j2k.Slide(tiff(tmp_path / "slide.tif", [np.zeros((32, 48, 3), np.uint8)]))
+    for wrong in slide, [slide]:
+        with pytest.raises(TypeError, match="got Slide. Give its image instead"):
+            j2k.decode(wrong)
 
 
 def test_an_empty_batch(decoder):

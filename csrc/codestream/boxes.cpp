@@ -142,7 +142,7 @@ void check_brand(Reader& reader, Extent ftyp) {
     hint = ": it is a JPEG, whose pixels from_array can take";
   if (head.starts_with("II*") || head.starts_with("II+") ||
       head.starts_with("MM\0"sv)) {
-    hint = ": it is a TIFF; use mlx_j2k.tiff.Tiles";
+    hint = ": it is a TIFF; use mlx_j2k.Slide or mlx_j2k.tiff.Tiles";
   }
   if (head.starts_with("NITF") || head.starts_with("NSIF")) {
     hint =
@@ -150,10 +150,14 @@ void check_brand(Reader& reader, Extent ftyp) {
         "offset, size), as in the NITF recipe in docs/sources.md";
   }
   if (head.starts_with("PK\3\4")) {
-    hint = ": it is a zip; use mlx_j2k.archive.Members";
+    hint =
+        ": it is a zip; use mlx_j2k.archive.Members, or "
+        "mlx_j2k.sentinel2.Product";
   }
   if (head.size() == 132 && head.ends_with("DICM")) {
-    hint = ": it is a DICOM file; use mlx_j2k.dicom.Frames";
+    hint =
+        ": it is a DICOM file; use mlx_j2k.dicom.Frames, "
+        "mlx_j2k.dicom.Series or mlx_j2k.Slide";
   }
   fail(Fault::Corrupt, "not a JPEG 2000 codestream, JP2 or JPH file", hint);
 }

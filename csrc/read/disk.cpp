@@ -45,7 +45,13 @@ Stamp DiskFile::open(const std::string& path) {
   }
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail(Fault::Read, last_error());
+  if (descriptor < 0) {
+    std::string cause = last_error();
+    if (path.find("://") != std::string::npos) {
+      cause += "; for a URL, use mlx_j2k.File(path, store=...)";
+    }
+    fail(Fault::Read, cause);
+  }
   struct stat status;
   std::string problem;
   if (::fstat(descriptor, &status)) {

@@ -193,6 +193,11 @@ Source = (
 )
 
 
+def advice_for(wrong: object) -> str:
+    """A slide or a product is easily taken for the image that it holds."""
+    return " Give its image instead." if hasattr(type(wrong), "image") else ""
+
+
 def _bytes_of(source: Any) -> bytes:
     """A copy, so that no later change to a buffer can reach a decode."""
     try:
@@ -202,14 +207,14 @@ def _bytes_of(source: Any) -> bytes:
         if not isinstance(data, bytes):
             raise _NoSourceError(
                 "Expected a path, a byte buffer, a binary file or an Image, "
-                f"got {type(source).__name__}."
+                f"got {type(source).__name__}.{advice_for(source)}"
             ) from None
         return bytes(source.read())
     with view:
         if view.ndim != 1 or view.itemsize != 1:
             raise _NoSourceError(
                 f"Expected a 1-D buffer of bytes, got shape {view.shape} with "
-                f"{view.itemsize}-byte items."
+                f"{view.itemsize}-byte items. For decoded pixels, use from_array."
             )
         return view.tobytes()
 

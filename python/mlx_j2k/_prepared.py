@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn, overload
 
 from . import _core
 from ._errors import DecodeError, error_of
-from ._image import Image, Recipe, Source, is_source, name_of
+from ._image import Image, Recipe, Source, advice_for, is_source, name_of
 from ._read.file import File, borrowed
 from ._read.place import Place
 
@@ -116,7 +116,7 @@ def gather(batch: Any, borrow: bool = False) -> _core.Batch:
     else:
         raise TypeError(
             "[decode] Expected a source or a sequence of sources, "
-            f"got {type(batch).__name__}."
+            f"got {type(batch).__name__}.{advice_for(batch)}"
         )
     if not items:
         raise ValueError("[decode] Expected at least one image, got an empty batch.")

@@ -137,6 +137,7 @@ class Series(Container):
             self._name = place.name or self._name
             return [given], False
         if isinstance(given, Mapping):
+            self._name = getattr(given, "_place", Place(b"")).name or self._name
             return list(given.values()), True
         if isinstance(given, bytes) or not isinstance(given, Iterable):
             raise TypeError(
@@ -153,7 +154,8 @@ class Series(Container):
         try:
             frames = Frames(source, values=values)
             if frames._is_slide:
-                raise UnsupportedError(frames._about("It is a slide, and no volume."))
+                cause = "It is a slide, not a scan. Open it with mlx_j2k.Slide."
+                raise UnsupportedError(frames._about(cause))
             with frames._reading("DICOM"):
                 slices = [
                     _slice(frames._dataset, i, frames) for i in range(len(frames))
