@@ -25,7 +25,7 @@ from ._slides.patches import Patches
 from ._slides.slide import Slide
 from ._stack import from_array, stack
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BackendUnavailableError",
