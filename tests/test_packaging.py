@@ -1,6 +1,7 @@
 """Each way to install the package works in a fresh environment. Needs PyPI."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -9,18 +10,21 @@ import venv
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
+from support import manual
+from support.range_server import RangeServer
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[1]
 MLX = "mlx" if sys.platform == "darwin" else "mlx[cpu]"
-DECODE = """
-import sys, numpy, mlx_j2k
+IS_INSTALLED = """
+import importlib.metadata, sys, mlx_j2k
 assert mlx_j2k.__file__.startswith(sys.prefix), mlx_j2k.__file__
-numpy.save("decoded.npy", mlx_j2k.decode(["0.jp2", "1.jp2"]))
+assert mlx_j2k.__version__ == importlib.metadata.version("mlx-j2k")
 """
+# Those that need fewer packages come first, so that none relies on another's.
+GUIDES = ["earth-observation.md", "radiology.md", "pathology.md"]
 
 
 def run(*command, cwd=ROOT):
@@ -31,8 +35,12 @@ def run(*command, cwd=ROOT):
 def fresh_python(folder, *requirements):
     venv.create(folder / "venv", symlinks=True, with_pip=True)
     python = folder / "venv/bin/python"
-    run(python, "-m", "pip", "install", "--quiet", *requirements, cwd=folder)
+    install(python, *requirements)
     return python
+
+
+def install(python, *requirements):
+    run(python, "-m", "pip", "install", "--quiet", *requirements, cwd=python.parent)
 
 
 @pytest.fixture(scope="module")
@@ -60,15 +68,19 @@ def git_url():
 
 
 @pytest.mark.parametrize("source", ["sdist", "wheel", "git_url"])
-def test_installs_and_decodes(source, request, tmp_path):
-    imagecodecs = pytest.importorskip("imagecodecs")
-    images = np.random.default_rng(0).integers(0, 256, (2, 40, 50, 3), np.uint8)
-    for i, image in enumerate(images):
-        (tmp_path / f"{i}.jp2").write_bytes(imagecodecs.jpeg2k_encode(image))
-
+def test_the_guides_run_once_it_is_installed(source, request, tmp_path):
+    """Each gets only the packages that it tells its reader to install."""
     python = fresh_python(tmp_path, MLX, request.getfixturevalue(source))
-    run(python, "-c", DECODE, cwd=tmp_path)
-    np.testing.assert_array_equal(np.load(tmp_path / "decoded.npy"), images)
+    run(python, "-c", IS_INSTALLED, cwd=tmp_path)
+    manual.write_files(tmp_path)
+    with RangeServer(tmp_path) as server:
+        for page in GUIDES:
+            if needs := re.findall(r"`pip install ([^`]+)`", manual.text_of(page)):
+                install(python, *" ".join(needs).split())
+            run(python, "-c", "".join(manual.program_of(page, server)), cwd=tmp_path)
+    install(python, "scikit-image", "tqdm")
+    run(python, "-c", "".join(manual.blocks_of("README.md")), cwd=tmp_path)
+    run(python.with_name("mlx-j2k"), "check", "--all", "cohort", "ct", cwd=tmp_path)
 
 
 def test_without_an_mlx_back_end_the_import_names_the_remedy(wheel, tmp_path, capfd):
@@ -81,11 +93,26 @@ def test_without_an_mlx_back_end_the_import_names_the_remedy(wheel, tmp_path, ca
     assert "pip install" in message and "[cpu]" in message
 
 
-def test_the_wheel_has_its_types_and_kernels(wheel):
-    kernels = (ROOT / "csrc/gpu/kernels").iterdir()
-    needed = ["py.typed", "_core.pyi", *(f"_source/kernels/{k.name}" for k in kernels)]
+def tracked(*folders):
+    listing = subprocess.check_output(
+        ["git", "ls-files", *folders], cwd=ROOT, text=True
+    )
+    return [Path(name) for name in listing.splitlines()]
+
+
+def test_the_wheel_has_its_data_and_kernels(wheel):
+    needed = {str(path.relative_to("python")) for path in tracked("python")}
+    assert {"mlx_j2k/py.typed", "mlx_j2k/_gpu/trials.json"} <= needed
+    for path in tracked("csrc/gpu/kernels", "csrc/portable"):
+        needed.add(f"mlx_j2k/_source/{path.parent.name}/{path.name}")
     with zipfile.ZipFile(wheel) as archive:
-        assert {f"mlx_j2k/{name}" for name in needed} <= set(archive.namelist())
+        assert needed - set(archive.namelist()) == set()
+
+
+def test_the_sdist_has_every_source(sdist):
+    with tarfile.open(sdist) as archive:
+        paths = {Path(*Path(name).parts[1:]) for name in archive.getnames()}
+    assert set(tracked("csrc", "python", "tests", "docs")) - paths == set()
 
 
 def test_the_sdist_has_nothing_built(sdist):
