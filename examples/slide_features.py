@@ -216,7 +216,7 @@ def make_slide(path: Path, side: int) -> None:
         pixels,
         tile=(256, 256),
         compression="jpeg2000",
-        compressionargs={"level": 40},
+        compressionargs={"level": 50},
         resolution=(20000, 20000),
         resolutionunit="centimeter",
     )

@@ -358,7 +358,7 @@ class Patches:
         options = {"region": (2, index % 12, 12, 12)}
         return {"image": self.image, "options": options, "column": index % 12}
 
-    def _columns(self, indices):
+    def _columns(self, indices, stop):
         regions = np.outer(indices % 12, [0, 1, 0, 0]) + [2, 0, 12, 12]
         images = [self.image] * len(indices)
         return Columns(images, {"region": regions}, {"column": indices % 12})

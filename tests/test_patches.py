@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 
 import mlx.core as mx
 import mlx_j2k as j2k
@@ -127,9 +128,31 @@ def test_a_slide_is_opened_once_unless_it_could_not_be_read(
     assert [opened.count(name) for name in ("a.svs", "junk", "d")] == [1, 1, 0]
 
 
+def test_the_first_batch_waits_for_no_other_batchs_slides(cohort, monkeypatch):
+    opened, read, delivered = [], j2k.Slide._read, threading.Event()
+
+    def slow_after_the_first(slide, path, color):
+        opened.append(path)
+        assert path == cohort[0] or delivered.wait(20)
+        return read(slide, path, color)
+
+    monkeypatch.setattr(j2k.Slide, "_read", slow_after_the_first)
+    patches = j2k.Patches([cohort[0]] * 2 + [cohort[1]] * 4, [[(0, 0)]] * 6, SIZE)
+    batches = iter(j2k.Loader(patches, 2))
+    assert next(batches)["slide"].tolist() == [0, 1]
+    delivered.set()
+    assert [batch["slide"].tolist() for batch in batches] == [[2, 3], [4, 5]]
+
+    stop, count = threading.Event(), len(opened)
+    stop.set()  # as when the loop is left
+    with pytest.raises(InterruptedError):
+        j2k.Patches(cohort, CORNERS, SIZE)._columns(np.arange(14), stop)
+    assert len(opened) == count
+
+
 def test_no_python_runs_for_each_sample(cohort):
     patches = j2k.Patches(cohort * 20, [np.zeros((50, 2), int)] * 80, SIZE)
-    patches._columns(np.arange(len(patches)))
+    patches._columns(np.arange(len(patches)), stop := threading.Event())
     counts = []
     for size in 8, 800:
         events = []
@@ -139,7 +162,7 @@ def test_no_python_runs_for_each_sample(cohort):
             return trace
 
         sys.settrace(trace)
-        patches._columns(np.arange(size) * 5)
+        patches._columns(np.arange(size) * 5, stop)
         sys.settrace(None)
         counts.append(len(events))
     assert counts[0] == counts[1] > 0

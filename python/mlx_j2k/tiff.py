@@ -141,7 +141,7 @@ class Tiles(Container):
     @unlocked_cached_property
     def _like(self) -> Image | None:
         # From the last: if it is stored short, it may have the fewest levels.
-        return self._model(np.flatnonzero(self._extents[:, 1])[::-1])
+        return self._model(np.flatnonzero(self._extents[:, 1] != 0)[::-1])
 
     def _describe(self, frame: TiffPage | TiffFrame, color: str | None) -> None:
         page = cast("TiffPage", frame.keyframe)

@@ -42,5 +42,5 @@ def extents_of(page: TiffPage | TiffFrame) -> NDArray[np.int64]:
             raise ValueError("a tile lies beyond the end of any file")
     else:
         extents[:] = np.array([page.dataoffsets, page.databytecounts], np.int64).T
-    extents[extents[:, 0] == 0] = 0  # either zero marks a missing tile
+    extents[np.flatnonzero(extents[:, 0] == 0)] = 0  # either zero marks a missing tile
     return extents

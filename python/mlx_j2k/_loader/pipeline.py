@@ -44,6 +44,9 @@ class Pipeline:
         self._outputs = outputs
         self._batch_size = batch_size
         self._prefetch = prefetch
+        # The first batches of a cohort each open hundreds of slides, under the GIL.
+        # So the very first is made alone, and handed over before the second is due.
+        self._is_cold = reader.of_patches
         # The seconds that the loop lately spent on a batch, outside the Loader.
         self.steps: deque[float] = deque(maxlen=5)
 
@@ -87,16 +90,22 @@ class Pipeline:
                 finish = flying.popleft()
                 if isinstance(finish, Exception):
                     raise finish
-                launch()
+                if not self._is_cold:
+                    launch()
                 batch = finish()
+                self._is_cold = False
                 del finish  # and with it the batch's sources and plan
                 # Last, so that a worker takes the GIL when the model lets go of it.
                 top_up(self._ahead())
                 yield batch
+                if not flying:
+                    launch()
         finally:
             workers.close()
 
     def _ahead(self) -> int:
+        if self._is_cold:
+            return int(self._prefetch != 0)
         if self._prefetch is not None:
             return self._prefetch
         fit = _AHEAD_BYTES // (self._outputs.batch_bytes or _AHEAD_BYTES)

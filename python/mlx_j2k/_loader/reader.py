@@ -62,8 +62,8 @@ class ColumnDataset(Dataset, Protocol):
     # Options such as `size`, for wherever the Loader's caller gives none.
     _loader_options: Mapping[str, Any]
 
-    def _columns(self, indices: Indices, /) -> Columns:
-        """Workers call it at once. It must not call MLX."""
+    def _columns(self, indices: Indices, stop: threading.Event, /) -> Columns:
+        """Workers call it at once. It must not call MLX, and may give up on `stop`."""
 
 
 @dataclass
@@ -92,8 +92,8 @@ class Reader:
         """Calls no MLX. If the samples need it, the rest is left to be called."""
         options = self.table.of(indices)
         finish = partial(self._request, indices, seed)
-        if self._of_patches and not self.transform and _gives_columns(self.samples):
-            columns = cast(ColumnDataset, self.samples)._columns(indices)
+        if self.of_patches and not self.transform and _gives_columns(self.samples):
+            columns = cast(ColumnDataset, self.samples)._columns(indices, stop)
             return finish(columns, options | columns.options, [])
         samples, errors = self._fetch(indices, seed, stop)
         keys = _keys_of(samples, indices)
@@ -105,7 +105,7 @@ class Reader:
         return finish if any(map(holds_mlx, read)) else finish()
 
     @property
-    def _of_patches(self) -> bool:
+    def of_patches(self) -> bool:
         return hasattr(self.samples, "_loader_options")
 
     def _fetch(
@@ -151,7 +151,7 @@ class Reader:
             if len(sources.errors) < len(indices):
                 rng = np.random.default_rng([*seed, 2, int(indices[0])])
                 chosen = self.batch_transform(indices.copy(), frames[:, 2:].copy(), rng)
-                options |= _checked(chosen, frames if self._of_patches else None)
+                options |= _checked(chosen, frames if self.of_patches else None)
         if self.survives and (self.transform or self.batch_transform):
             options, refused = without_refused(options, len(indices))
             sources.errors = refused | sources.errors
@@ -163,7 +163,7 @@ class Reader:
     def _frames(self, sources: Sources, options: dict[str, Any]) -> Regions:
         """The part of its image that each sample is, for `batch_transform`."""
         frames = np.zeros((sources.count, 4), np.int64)
-        if self._of_patches and options.get("region") is not None:
+        if self.of_patches and options.get("region") is not None:
             frames[:] = checks.region(options["region"], sources.count)
         whole = frames[:, 2] == 0  # as is a region of None, once checked
         whole[list(sources.errors)] = False

@@ -4,6 +4,8 @@ import operator
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
+from os import PathLike
 from typing import Any, overload
 
 import numpy as np
@@ -16,7 +18,9 @@ from .._loader.reader import Columns
 from .slide import Slide, SlideSource, patch_scale
 from .spill import release_pages
 
-_OPENERS = 16  # threads, to hide the delays of a store or a network disk
+# Threads hide the delays of a store. But parsing holds the GIL, so with many of them
+# a batch that is ready would wait behind the next one's slides.
+_OPENERS_OF_PATHS, _OPENERS_OF_OTHERS = 2, 16
 _Sample = dict[str, Any]
 
 
@@ -86,7 +90,7 @@ class Patches(Sequence[_Sample]):
             raise IndexError(
                 f"[Patches] Expected an index below {len(self)}, got {index}."
             )
-        columns = self._columns(np.array([index % len(self)]))
+        columns = self._columns(np.array([index % len(self)]), threading.Event())
         if columns.errors:
             raise _copy(columns.errors[0])
         return {
@@ -106,11 +110,11 @@ class Patches(Sequence[_Sample]):
     def __repr__(self) -> str:
         return f"<Patches: {len(self)} in {len(self._slides)} slides>"
 
-    def _columns(self, indices: Indices, /) -> Columns:
+    def _columns(self, indices: Indices, stop: threading.Event, /) -> Columns:
         if (indices % 64 == 0).any():  # in about every batch, but not every sample
             release_pages()
         slides = (np.searchsorted(self._starts, indices, "right") - 1).astype(np.int32)
-        failures = self._open(slides)
+        failures = self._open(slides, stop)
         bad = np.flatnonzero(np.isin(slides, list(failures))) if failures else ()
         corners = self._corners[indices]
         return Columns(
@@ -120,18 +124,28 @@ class Patches(Sequence[_Sample]):
             {int(slot): failures[slides[slot]] for slot in bad},
         )
 
-    def _open(self, slides: NDArray[np.int32]) -> dict[int, DecodeError]:
+    def _open(
+        self, slides: NDArray[np.int32], stop: threading.Event
+    ) -> dict[int, DecodeError]:
         """Opens those that are not yet open, and returns the errors of any bad ones."""
         closed = np.unique(slides[~self._is_open[slides]]).tolist()
         failures = {i: self._failures[i] for i in closed if i in self._failures}
         if new := [i for i in closed if i not in failures]:
+            local = all(
+                isinstance(self._slides[i], str | PathLike | Slide) for i in new
+            )
+            threads = _OPENERS_OF_PATHS if local else _OPENERS_OF_OTHERS
             # One batch at a time, or the first would wait for the later ones' slides.
-            with self._opening, ThreadPoolExecutor(_OPENERS) as pool:
-                errors = zip(new, pool.map(self._open_one, new), strict=True)
+            with self._opening, ThreadPoolExecutor(threads) as pool:
+                errors = zip(
+                    new, pool.map(self._open_one, new, repeat(stop)), strict=True
+                )
                 failures |= {index: error for index, error in errors if error}
         return failures
 
-    def _open_one(self, index: int) -> DecodeError | None:
+    def _open_one(self, index: int, stop: threading.Event) -> DecodeError | None:
+        if stop.is_set():
+            raise InterruptedError  # No one will ask for this batch.
         if self._is_open[index] or index in self._failures:
             return self._failures.get(index)
         try:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .._placements import Level, Sheet
 
-BUDGET = 128 << 20  # bytes of tables that stay in memory
+BUDGET = 64 << 20  # bytes of tables that stay in memory
 _SMALL = 1 << 12  # a table of fewer bytes is not worth moving
 _FILE_BYTES = 256 << 20  # each file is deleted when the last of its tables is
 
