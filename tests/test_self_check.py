@@ -81,9 +81,9 @@ def test_the_trials_give_a_variant_every_kind_of_job(gpu, variant):
     )
     launcher.prefer({variant})
     shown = set()
-    for trial, (part,) in self_check.choose_trials(launcher, {variant}, set()):
-        assert variant in launcher.variants([part])
-        shown |= self_check.jobs_of(variant, trial, part)
+    for trial, (sub_batch,) in self_check.choose_trials(launcher, {variant}, set()):
+        assert variant in launcher.variants([sub_batch])
+        shown |= self_check.jobs_of(variant, trial, sub_batch)
     kinds = [k for k in KINDS.get(variant.spec.name, [0]) if variant.can_run(1 << k)]
     assert {kind for kind, _, _ in shown} == set(kinds)
     for kind in kinds if variant.spec.name == "wavelet" else ():

@@ -1,7 +1,7 @@
 // Python finds its counterpart of each value by the name given here.
 
 #include "bindings/bindings.h"
-#include "gpu/part.h"
+#include "gpu/sub_batch.h"
 
 namespace j2k {
 

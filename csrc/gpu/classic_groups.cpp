@@ -6,7 +6,7 @@ namespace j2k::gpu {
 namespace {
 
 // A key has a shape of 8 bits, then 4 bits for the bit-planes, then a cost of
-// 10. A shape has log2 of the cells down and of the Quads of cells across, and
+// 10. A shape has log2 of the cells down and of the Vec4s of cells across, and
 // whether the style has segments.
 constexpr u32 kCostBits = 10, kCostMask = (1 << kCostBits) - 1;
 constexpr u32 kShapeShift = kCostBits + 4;
@@ -49,7 +49,7 @@ u32 most_classic_groups(u64 blocks, u32 schedulers) {
   return u32(min(blocks, max<u64>(blocks / 32 + 256, schedulers)));
 }
 
-u32 classic_state_quads(u32 key) {
+u32 classic_state_vec4s(u32 key) {
   u32 shape = key >> kShapeShift;
   return (4u << (shape >> 4 & 7)) * ((1u << (shape & 15)) + 2);
 }
@@ -109,13 +109,13 @@ void ClassicGrouper::write(
   if (lanes > 16) cut(32 * longest, count_);
 
   sorted_.resize(groups_.size());
-  sort_by<1 << kCostBits, Group>(groups_, sorted_.data(), [](const Group& g) {
-    return g.key & kCostMask;
-  });
+  sort_by<1 << kCostBits, Members>(
+      groups_, sorted_.data(),
+      [](const Members& g) { return g.key & kCostMask; });
   for (u32 i = 0; i < slots; ++i) {
-    Group group = i < sorted_.size() ? sorted_[i] : Group{};
+    Members group = i < sorted_.size() ? sorted_[i] : Members{};
     table[size_t(i) * stride] = {group.first, group.count, u32(scratch)};
-    scratch += u64(group.count) * classic_state_quads(group.key);
+    scratch += u64(group.count) * classic_state_vec4s(group.key);
   }
 }
 

@@ -9,10 +9,10 @@
 namespace j2k::gpu {
 namespace {
 
-// By [table][context][7 bits]. In table 1 the context's bits 1 and 2 are
-// swapped, so that the two from the row above are adjacent. An entry is
-// length | u_off << 6 | its share of the next context << 7 | record << 16 |
-// its lower sigmas << 30.
+// The CxtVLC codewords (T.814 7.3.5), by [table][context][7 bits]. In table 1
+// the context's bits 1 and 2 are swapped, so that the two from the row above
+// are adjacent. An entry is length | u_off << 6 | its share of the next
+// context << 7 | record << 16 | its lower sigmas << 30.
 u32 codeword_entry(u32 i) {
   bool first_row = i < 1024;
   if (!first_row) i = (i & ~0x300u) | (i & 0x200) >> 1 | (i & 0x100) << 1;
@@ -23,10 +23,10 @@ u32 codeword_entry(u32 i) {
          (rho & 8) << 28;
 }
 
-// U-VLC of a pair, by [mode][6 bits]. Modes 0 to 3 are the two u_off; 4 and 5
-// are the first row's MEL symbols 1 and 0. Each half of an entry has
-// base << 5 | suffix mask << 8; bits 0, 29 and 16 start the length and the
-// positions of the two suffixes.
+// The residuals of a pair of quads (T.814 7.3.6), by [mode][6 bits]. Modes 0 to
+// 3 are the two u_off; 4 and 5 are the first row's MEL symbols 1 and 0. Each
+// half of an entry has base << 5 | suffix mask << 8; bits 0, 29 and 16 start
+// the length and the positions of the two suffixes.
 u32 uvlc_entry(u32 i) {
   u32 mode = i / 64, n = 0, base[2] = {}, suffix[2] = {}, e = 0;
   for (u32 q = 0; q < 2; ++q) {
@@ -44,9 +44,9 @@ u32 uvlc_entry(u32 i) {
   return e | (n + suffix[0] + suffix[1]) | n << 29 | (n + suffix[0]) << 16;
 }
 
-// MEL, by [state][6 bits]: one code, and more while they fit and give at most
-// 16 symbols. An entry is bits used | state << 6 | symbol count << 10 |
-// symbols, the last in bit 31.
+// MEL (T.814 7.3.3), by [state][6 bits]: one code, and more while they fit and
+// give at most 16 symbols. An entry is bits used | state << 6 | symbol count
+// << 10 | symbols, the last in bit 31.
 u32 mel_entry(u32 i) {
   u32 k = i / 64, used = 0, total = 0, symbols = 0;
   while (used < 6) {

@@ -11,8 +11,9 @@
 namespace j2k::gpu {
 namespace {
 
-// Small enough that the upload can follow the copy closely.
-constexpr u64 kSliceQuads = 128 * 1024 / 16;
+// The coded bytes of a BlockRange: few enough that the upload can follow the
+// copying closely.
+constexpr u64 kRangeVec4s = 128 * 1024 / 16;
 // The processor's own prefetching stops at the end of each page.
 constexpr u32 kPrefetch = 2048;
 
@@ -38,12 +39,12 @@ void for_segments(const Piece& piece, const Block& block, F f) {
   }
 }
 
-u32 size_table_quads(const Block& block) {
+u32 size_table_vec4s(const Block& block) {
   if (!(block.style & (BYPASS | TERMINATE))) return 0;
   return segment_of(block.style, block.passes - 1u) / 4 + 1;
 }
 
-u32 stream_quads(const Block& block) {
+u32 stream_vec4s(const Block& block) {
   return block.bytes / 16 + 3;
 }
 
@@ -51,7 +52,7 @@ void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
   ++at.jobs[kind];
   u32 across = (block.width + 15u) / 16;
   if (kind == ASSEMBLE) {
-    if (u32 table = size_table_quads(block)) {
+    if (u32 table = size_table_vec4s(block)) {
       at.coded += table;
       for_segments(piece, block, [&](u32, auto, u32 size) {
         at.coded += size / 16 + 1;
@@ -59,9 +60,9 @@ void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
     } else {
       at.coded += block.bytes / 16 + 1;
     }
-    u32 masks = (block.passes + 4u) / 3 + 1;
+    u32 masks = coded_planes(block.passes) + 1;
     at.scratch +=
-        stream_quads(block) + masks * across * ((block.height + 3u) / 4);
+        stream_vec4s(block) + masks * across * ((block.height + 3u) / 4);
   } else if (kind != CLEAR) {
     at.coded += block.bytes / 16 + (block.passes > 1 ? 2 : 1);
     if (kind != GENERAL_HT) at.records += across * ((block.height + 1u) / 2);
@@ -69,18 +70,18 @@ void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
 }
 
 // Only the GPU reads these, so they need not pass through the cache.
-void stream(Quad* to, const u8* from) {
+void stream(Vec4* to, const u8* from) {
 #ifdef __x86_64__
   _mm_stream_si128(
       reinterpret_cast<__m128i*>(to),
       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
 #else
-  std::memcpy(to, from, sizeof(Quad));
+  std::memcpy(to, from, sizeof(Vec4));
 #endif
 }
 
-// Joins the chunks into size / 16 + 1 Quads, padded with FF. Returns their end.
-Quad* copy(std::span<const Chunk> chunks, Quad* to) {
+// Joins the chunks into size / 16 + 1 Vec4s, padded with FF. Returns their end.
+Vec4* copy(std::span<const Chunk> chunks, Vec4* to) {
   u8 partial[32];
   u32 held = 0;
   for (auto [from, size, segment] : chunks) {
@@ -103,11 +104,11 @@ Quad* copy(std::span<const Chunk> chunks, Quad* to) {
 }
 
 ClassicJob classic_job(
-    const Piece& piece, const Block& b, Place place, const BlockCounts& at,
-    Quad* quads) {
-  u32 table = size_table_quads(b);
-  u32* sizes = reinterpret_cast<u32*>(quads + at.coded);
-  Quad* to = quads + at.coded + table;
+    const Piece& piece, const Block& b, BlockTarget place,
+    const BlockCounts& at, Vec4* vec4s) {
+  u32 table = size_table_vec4s(b);
+  u32* sizes = reinterpret_cast<u32*>(vec4s + at.coded);
+  Vec4* to = vec4s + at.coded + table;
   for_segments(piece, b, [&](u32 segment, auto chunks, u32 size) {
     if (table) sizes[segment] = size;
     to = copy(chunks, to);
@@ -117,7 +118,7 @@ ClassicJob classic_job(
           u32(at.coded),
           b.bytes,
           scratch,
-          scratch + stream_quads(b),
+          scratch + stream_vec4s(b),
           b.passes,
           b.planes,
           b.style,
@@ -127,13 +128,13 @@ ClassicJob classic_job(
 }
 
 HtJob ht_job(
-    const Piece& piece, const Block& b, Place place, const BlockCounts& at,
-    Quad* quads) {
+    const Piece& piece, const Block& b, BlockTarget place,
+    const BlockCounts& at, Vec4* vec4s) {
   auto chunks = piece.chunks_of(b);
   u32 cleanup = chunks[0].size, suffix = ht_suffix(chunks[0].data, cleanup);
   u32 coded = u32(at.coded);
-  if (b.passes > 1) quads[coded++].a = b.bytes - cleanup;
-  copy(chunks, quads + coded);
+  if (b.passes > 1) vec4s[coded++].x = b.bytes - cleanup;
+  copy(chunks, vec4s + coded);
   return {
       place,
       coded * 16,
@@ -142,7 +143,8 @@ HtJob ht_job(
       b.planes,
       b.low,
       b.roi,
-      u8(b.passes | (b.style & CAUSAL ? 4 : 0) | b.reversible << 3)};
+      u8(b.passes | (b.style & CAUSAL ? u32(HT_CAUSAL) : 0) |
+         (b.reversible ? u32(HT_REVERSIBLE) : 0))};
 }
 
 // Calls f(block, its index, width) for the blocks from `from` up to `to`.
@@ -169,7 +171,7 @@ void for_blocks(const Piece& piece, BlockIndex from, BlockIndex to, F f) {
 } // namespace
 
 size_t block_job_size(u32 kind) {
-  if (kind == CLEAR) return sizeof(Place);
+  if (kind == CLEAR) return sizeof(BlockTarget);
   return kind == ASSEMBLE ? sizeof(ClassicJob) : sizeof(HtJob);
 }
 
@@ -191,22 +193,22 @@ u64 lay_out_bands(const Piece& piece, std::vector<BandLayout>& bands) {
 BlockSummary count_blocks(const Piece& piece) {
   BlockSummary summary;
   const BlockIndex end{u32(piece.bands.size()), 0};
-  summary.slices.push_back({{0, 0}, end, {}});
+  summary.ranges.push_back({{0, 0}, end, {}});
   for (const Plane& plane : piece.planes) summary.narrow &= plane.bits <= 15;
   for_blocks(
       piece, {0, 0}, end, [&](const Block& block, BlockIndex index, u32) {
-        if (summary.slices.back().counts.coded >= kSliceQuads) {
-          summary.slices.back().end = index;
-          summary.slices.push_back({index, end, {}});
+        if (summary.ranges.back().counts.coded >= kRangeVec4s) {
+          summary.ranges.back().end = index;
+          summary.ranges.push_back({index, end, {}});
         }
         u32 kind = kind_of(block);
-        count(piece, block, kind, summary.slices.back().counts);
+        count(piece, block, kind, summary.ranges.back().counts);
         if (kind == ASSEMBLE) {
           summary.classic_keys.reserve(piece.blocks.size());
           summary.classic_keys.push_back(classic_key(block));
           summary.classic_bytes += block.bytes;
           summary.classic_state +=
-              classic_state_quads(summary.classic_keys.back());
+              classic_state_vec4s(summary.classic_keys.back());
           bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
           summary.classic_kinds |=
               1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);
@@ -219,24 +221,24 @@ BlockSummary count_blocks(const Piece& piece) {
 
 void write_blocks(
     const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
-    const Slice& slice, BlockCounts at, const Tables& tables) {
+    const BlockRange& range, BlockCounts at, const Tables& tables) {
   auto write = [&](const Block& b, BlockIndex index, u32 width) {
     auto [base, pitch] = bands[index.band];
-    Place place{
+    BlockTarget place{
         coefficients + base + b.y * pitch + b.x, pitch, width, b.height};
     u32 kind = kind_of(b), table = tables.blocks[kind];
     if (kind == CLEAR) {
-      tables.at<Place>(table, at.jobs[kind]) = place;
+      tables.at<BlockTarget>(table, at.jobs[kind]) = place;
     } else if (kind == ASSEMBLE) {
       tables.at<ClassicJob>(table, at.jobs[kind]) =
-          classic_job(piece, b, place, at, tables.quads);
+          classic_job(piece, b, place, at, tables.vec4s);
     } else {
       tables.at<HtJob>(table, at.jobs[kind]) =
-          ht_job(piece, b, place, at, tables.quads);
+          ht_job(piece, b, place, at, tables.vec4s);
     }
     count(piece, b, kind, at);
   };
-  for_blocks(piece, slice.first, slice.end, write);
+  for_blocks(piece, range.first, range.end, write);
 #ifdef __x86_64__
   _mm_sfence();
 #endif

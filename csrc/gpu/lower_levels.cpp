@@ -16,12 +16,12 @@ bool is_thin(const Rect& area) {
 class Lowering {
  public:
   Lowering(
-      const Plan& plan, const Piece& piece, Rows run,
+      const Plan& plan, const Piece& piece, Rows array,
       std::span<const BandLayout> bands, u32 coefficients, const Tuning& tuning,
       PieceCounts& at, const Tables* tables)
       : plan_(plan),
         piece_(piece),
-        run_(run),
+        array_(array),
         bands_(bands),
         coefficients_(coefficients),
         tuning_(tuning),
@@ -46,8 +46,9 @@ class Lowering {
 
  private:
   u32 launch_of(Buffer buffer) const {
-    if (buffer == Buffer::Components) return kResizeLaunches + 1;
-    return buffer == Buffer::Output && tuning_.resized ? 0 : kResizeLaunches;
+    if (buffer == Buffer::Components) return kLastLevel + 1;
+    return buffer == Buffer::Output && tuning_.resized ? kResizeAlong
+                                                       : kLastLevel;
   }
 
   // Where one of the piece's elements lies in its launch's output.
@@ -57,13 +58,15 @@ class Lowering {
       i64 row = i64(group.width) * group.channels;
       i64 pitch = plan_.planar ? group.width : row;
       i64 plane = offset / (pitch * group.height);
-      offset -= (plane * (group.height - run_.count) + run_.top) * pitch;
-      offset -= (piece_.top - run_.top) * row; // which the base has passed
+      offset -= (plane * (group.height - array_.count) + array_.top) * pitch;
+      offset -=
+          (piece_.top - array_.top) * row; // base_ has counted these already
     }
     return base_[size_t(buffer)] + u32(offset);
   }
 
-  // `make` gets the job's first lane.
+  // Counts a job, and writes it if there are tables. `make` is given the job's
+  // first lane.
   template <class F>
   void add(u32 launch, u32 kind, u64 lanes, F make) {
     if (!lanes) return;
@@ -86,7 +89,7 @@ class Lowering {
   u32 add_extra(std::span<const T> values) {
     u32 start = reserve_extra(values.size_bytes());
     if (tables_ && !values.empty()) {
-      std::memcpy(tables_->quads + start, values.data(), values.size_bytes());
+      std::memcpy(tables_->vec4s + start, values.data(), values.size_bytes());
     }
     return start;
   }
@@ -126,9 +129,10 @@ class Lowering {
         low = {0, 0, ZEROS, 1};
         continue;
       }
-      u32 launch = min(reader + levels - level, kLaunches - 1);
-      bool chained = launch == kLaunches - 1 && reader + levels >= kLaunches;
-      // What a link reads past its edges must not be what others are writing.
+      u32 launch = min(reader + levels - level, kFirstLevels);
+      bool chained = launch == kFirstLevels && reader + levels > kFirstLevels;
+      // A link reads a little past the edges of the one before, in the same
+      // launch. The margin keeps that clear of what other chains are writing.
       u32 margin = chained ? 8 : 0, x0 = area.x0 / 8 * 8;
       u32 pitch = round_up(area.x1 - x0, 8);
       u64& size = at_.launches[launch].elements;
@@ -154,7 +158,7 @@ class Lowering {
       low = {base, pitch, real ? PREVIOUS_FLOATS : PREVIOUS_INTEGERS, 1};
     }
     if (chain.count) {
-      add(kLaunches - 1, LIFT_CHAIN + real, 32, [&](u32) { return chain; });
+      add(kFirstLevels, LIFT_CHAIN + real, 32, [&](u32) { return chain; });
     }
     return low;
   }
@@ -170,12 +174,12 @@ class Lowering {
     bool planar = std::abs(target.x_stride) == 1;
     bool interleaved = std::abs(target.x_stride) == 3 && count == 3;
     for (u32 c = 0; c < 3; ++c) {
-      const Target::Channel& channel = target.channels[c];
+      const TargetChannel& channel = target.channels[c];
       bool kept = c < count && channel.kept;
       u32 offset = kept ? address(target.buffer, channel.offset) : DROPPED;
-      o.channels[c] =
-          kept ? Outlet::Channel{offset, channel.range, channel.affine}
-               : Outlet::Channel{DROPPED, {1, 0, 0}, {1, 0, 0, 0}};
+      o.channels[c] = kept
+                          ? OutletChannel{offset, channel.range, channel.affine}
+                          : OutletChannel{DROPPED, {1, 0, 0}, {1, 0, 0, 0}};
       if (c >= count) continue;
       u32 distance = offset - o.channels[0].offset;
       planar &= kept && distance % 4 == 0;
@@ -206,6 +210,7 @@ class Lowering {
     auto last_area = [&](const Plane& plane) {
       return piece_.levels[plane.first_level + plane.levels - 1].area;
     };
+    // If so, the last level is lifted and stored in one job.
     bool fused = std::ranges::all_of(planes, [&](const Plane& plane) {
       return plane.levels && !is_thin(last_area(plane));
     });
@@ -254,7 +259,7 @@ class Lowering {
     if (!copied_ || copied_->pixels != pixels || copied_->window != r.window) {
       copy_ = reserve_extra(row * r.window.height());
       for (u64 y = 0; tables_ && y < r.window.height(); ++y) {
-        u8* to = reinterpret_cast<u8*>(tables_->quads + copy_) + y * row;
+        u8* to = reinterpret_cast<u8*>(tables_->vec4s + copy_) + y * row;
         std::memcpy(to, pixels.data + y * pixels.pitch * size, row);
       }
     }
@@ -310,11 +315,11 @@ class Lowering {
     const Group& group = plan_.groups[piece_.group];
     ResizeJob job{};
     job.channels = group.channels;
-    job.channel_stride = plan_.planar ? run_.count * group.width : 1;
+    job.channel_stride = plan_.planar ? array_.count * group.width : 1;
     std::vector<FillValue> fills = plan_.fill;
     fills.resize(group.channels, plan_.fill[0]);
     job.fills = add_extra<FillValue>(fills);
-    job.in = (piece_.top - run_.top) * group.width * group.channels;
+    job.in = (piece_.top - array_.top) * group.width * group.channels;
     u32 output = base_[size_t(Buffer::Output)];
     if (const auto& r = piece_.resize) {
       job.in = base_[size_t(Buffer::Canvas)];
@@ -324,23 +329,25 @@ class Lowering {
         job.columns = add_extra(std::span(r->columns));
         job.rows = add_extra(std::span(r->rows));
       } else {
-        u64& rows = at_.launches[1].elements;
+        u64& rows = at_.launches[kResizeDown].elements;
         u64 count = u64(r->y.outputs) * r->x.inputs * r->channels;
         job.affines = add_extra(std::span(r->affines));
         job.out = u32(rows);
-        add(1, 0, count, [&](u32 first) { return job.first = first, job; });
+        add(kResizeDown, 0, count,
+            [&](u32 first) { return job.first = first, job; });
         job.in = job.out, rows += count;
       }
       output = address(Buffer::Output, r->offset);
     }
     job.out = output;
     u64 count = u64(piece_.elements[size_t(Buffer::Output)]);
-    add(0, 0, count, [&](u32 first) { return job.first = first, job; });
+    add(kResizeAlong, 0, count,
+        [&](u32 first) { return job.first = first, job; });
   }
 
   const Plan& plan_;
   const Piece& piece_;
-  const Rows run_;
+  const Rows array_;
   std::span<const BandLayout> bands_;
   u32 coefficients_;
   const Tuning& tuning_;
@@ -355,13 +362,13 @@ class Lowering {
 } // namespace
 
 u32 Tuning::pairs(u32 launch) const {
-  u32 halvings = launch - kResizeLaunches;
+  u32 halvings = launch - kLastLevel;
   u32 most = u32(std::bit_width(samples >> 18)) / 2;
   return 1u << min(max(most, halvings) - halvings, 4u);
 }
 
 size_t level_job_size(u32 launch, u32 kind) {
-  if (launch < kResizeLaunches) return sizeof(ResizeJob);
+  if (is_resize(launch)) return sizeof(ResizeJob);
   switch (kind & ~u32(REAL)) {
     case LIFT_ONE:
       return sizeof(LiftAndStore<1>);
@@ -379,10 +386,10 @@ size_t level_job_size(u32 launch, u32 kind) {
 }
 
 void lower_levels(
-    const Plan& plan, const Piece& piece, Rows run,
+    const Plan& plan, const Piece& piece, Rows array,
     std::span<const BandLayout> bands, u32 coefficients, const Tuning& tuning,
     PieceCounts& at, const Tables* tables) {
-  Lowering(plan, piece, run, bands, coefficients, tuning, at, tables).run();
+  Lowering(plan, piece, array, bands, coefficients, tuning, at, tables).run();
 }
 
 } // namespace j2k::gpu

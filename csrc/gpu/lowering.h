@@ -1,5 +1,6 @@
-// From a Piece to the kernels' tables. The same walk runs twice: to count what
-// the piece takes, and then, with the counts of the pieces before it, to write.
+// Lowering turns a Piece into jobs in the kernels' tables. The same walk runs
+// twice: first to count what the piece takes, and then, once the counts of the
+// pieces before it say where that starts, to write.
 #pragma once
 
 #include "gpu/kernels/jobs.h"
@@ -7,14 +8,29 @@
 
 namespace j2k::gpu {
 
-// What a run of blocks takes, or where it starts.
+// Strips read a little past both ends of the planes that they lift.
+inline constexpr u32 kMargin = 32;
+
+// Adds to a total, and returns what it was before.
+template <class T>
+T take(T& total, const T& amount) {
+  T start = total;
+  total += amount;
+  return start;
+}
+
+// What some consecutive blocks take, or where that starts.
 struct BlockCounts {
   std::array<u64, BLOCK_KINDS> jobs{};
-  u64 coded = 0, scratch = 0, records = 0; // Quads
+  u64 coded = 0, scratch = 0, records = 0; // Vec4s
 
   void operator+=(const BlockCounts& b) {
     for (u32 k = 0; k < BLOCK_KINDS; ++k) jobs[k] += b.jobs[k];
     coded += b.coded, scratch += b.scratch, records += b.records;
+  }
+  // The HT kernel takes these three tables as one.
+  u64 fast_ht() const {
+    return jobs[MAGSGN_WIDE] + jobs[MAGSGN_SLIM] + jobs[REFINED_HT];
   }
 };
 
@@ -31,35 +47,44 @@ struct LaunchCounts {
   }
 };
 
-// Launches are numbered from the last: the two of a resize, then five for
-// the levels. The first of those chains however many levels are left over.
-inline constexpr u32 kResizeLaunches = 2, kLaunches = kResizeLaunches + 5;
+// The launches that turn coefficients into pixels. They are numbered back from
+// the last, since planes have different numbers of levels but end together.
+inline constexpr u32 kResizeAlong = 0; // or picks the nearest samples
+inline constexpr u32 kResizeDown = 1;
+inline constexpr u32 kLastLevel = 2; // then one for each smaller level
+inline constexpr u32 kFirstLevels = kLastLevel + 4; // all that are left over
+inline constexpr u32 kPixelLaunches = kFirstLevels + 1;
+
+inline bool is_resize(u32 launch) {
+  return launch < kLastLevel;
+}
 
 struct PieceCounts {
-  std::array<LaunchCounts, kLaunches> launches;
+  std::array<LaunchCounts, kPixelLaunches> launches;
   u64 coefficients = 0;
-  u64 extras = 0; // Quads of palettes, affines and Pixels
+  u64 extras = 0; // Vec4s of palettes, affines and Pixels
 };
 
 // The staging buffer, and where in it each table starts.
 struct Tables {
-  Quad* quads;
+  Vec4* vec4s;
   std::array<u32, BLOCK_KINDS> blocks;
-  std::array<std::array<u32, LEVEL_KINDS>, kLaunches> launches;
+  std::array<std::array<u32, LEVEL_KINDS>, kPixelLaunches> launches;
   u32 extras;
 
   template <class Job>
   Job& at(u32 table, u64 index) const {
-    return reinterpret_cast<Job*>(quads + table)[index];
+    return reinterpret_cast<Job*>(vec4s + table)[index];
   }
 };
 
 struct Tuning {
   u32 columns;  // of a lane in an inner level
   bool resized; // whether the plan has a `size`
-  u64 samples;  // in a typical part
+  u64 samples;  // in a typical sub-batch
 
-  // Taller strips repeat less of each other's work, but are fewer.
+  // The pairs of rows in a launch's strips. Taller strips repeat less of each
+  // other's work, but may be too few to keep the GPU busy.
   u32 pairs(u32 launch) const;
 };
 
@@ -74,13 +99,13 @@ struct BlockIndex {
 };
 
 // Consecutive blocks, band after band, that one task copies.
-struct Slice {
+struct BlockRange {
   BlockIndex first, end;
   BlockCounts counts;
 };
 
 struct BlockSummary {
-  std::vector<Slice> slices;
+  std::vector<BlockRange> ranges;
   std::vector<u32> classic_keys; // see classic_groups.h
   u32 classic_kinds = 0;         // a bit for each ClassicKind
   u64 classic_bytes = 0, classic_state = 0;
@@ -88,20 +113,20 @@ struct BlockSummary {
 };
 BlockSummary count_blocks(const Piece& piece);
 
-// `coefficients` is where the piece's start.
+// `coefficients` is where those of the piece start.
 void write_blocks(
     const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
-    const Slice& slice, BlockCounts at, const Tables& tables);
+    const BlockRange& range, BlockCounts at, const Tables& tables);
 
-// Rows of an image, which in a part's output are an array of their own.
+// Rows of an image, which in a sub-batch's output are an array of their own.
 struct Rows {
   u32 top, count;
 };
 
 // Advances `at`, and writes the jobs unless `tables` is null. The piece's rows
-// are among those of `run`, whose pieces are lowered one after another.
+// are among those of `array`, whose pieces are lowered one after another.
 void lower_levels(
-    const Plan& plan, const Piece& piece, Rows run,
+    const Plan& plan, const Piece& piece, Rows array,
     std::span<const BandLayout> bands, u32 coefficients, const Tuning& tuning,
     PieceCounts& at, const Tables* tables);
 

@@ -21,21 +21,31 @@
 
 namespace j2k {
 
-// Consecutive bytes of a codeword segment; several layers make several. Nothing
-// outside [data, data + size) may be read. Segments rise, and one that has no
-// Chunk is empty. Classic: see segment_of(). HT: 0 is the cleanup segment,
-// always in one Chunk, and 1 the refinement segment.
+// Consecutive bytes of a block's codeword segment. A segment that is spread
+// over several layers has a Chunk for each, and an empty one has none. A
+// block's Chunks are in the order of their segments. Nothing outside [data,
+// data + size) may be read.
+//
+// For a classic block's segments, see segment_of(). In an HT block, 0 is the
+// cleanup segment, which is always one Chunk, and 1 is the refinement segment.
 struct Chunk {
   const u8* data;
   u32 size;
   u32 segment;
 };
 
-// A code-block. A sample whose magnitude q is known down to plane t becomes the
-// coefficient (2q + 1) << t, halved and rounded down if `reversible`, with its
-// sign; 0 stays 0. Before that, if q << t >= 1 << roi, t falls by `roi`, and q
-// loses the bits that this takes below plane 0. Coefficients fit 31 bits and a
-// sign, but with `roi` there can be up to 60 planes.
+// A code-block. Say that decoding gives a sample the magnitude q, whose lowest
+// bit is in bit-plane t. Its coefficient is made in two steps:
+//
+// 1. If q << t >= 1 << roi, it is in the region of interest (T.800 H.1). Then t
+//    falls by `roi`, and q loses the bits that this takes below plane 0.
+// 2. Unless q is 0, the coefficient is the middle of the range that is left
+// open
+//    (E.1.1.2), counted in half steps: (2q + 1) << t, with its sign. If the
+//    block is `reversible`, that magnitude is halved and rounded down.
+//
+// Except in a deep Piece, coefficients fit 31 bits and a sign. With `roi` there
+// can be up to 60 planes all the same.
 struct Block {
   u32 x, y;
   u16 width, height; // each up to 1024; the product up to 4096
@@ -55,8 +65,8 @@ struct Block {
 // in raster order, which tile `area`. If none has any pass, they are left out
 // (`columns` is 0), and the band is all zeros, unless it has a lender.
 struct Band {
-  // A Band with the same area, whose coefficients serve for both. It is in the
-  // same Piece or an earlier one, comes first, and has only classic blocks.
+  // A Band with the same area, whose coefficients this one uses as its own. It
+  // is earlier in this Piece or in an earlier one, and has only classic blocks.
   struct Lender {
     u32 piece, band;
   };
@@ -66,12 +76,15 @@ struct Band {
   std::optional<Lender> lender{};
 };
 
-// One step of synthesis: interleave area.band(0 to 3), lift along the rows,
-// then along the columns, mirroring at the edges of `area`. That may be a
-// window of the resolution, wide enough for its false edges not to matter.
-// A direction of length 1 is not lifted; at an odd position, 5/3 halves the
-// sample instead, rounding towards 0. `area` can be empty, as can a band.
-// K and the halving of 9/7 are already in the scales.
+// One level of the inverse wavelet (T.800 F.3.2). It interleaves area.band(0)
+// to area.band(3), lifts along the rows and then along the columns, and mirrors
+// at the edges of `area`. That may be only a window of the resolution, with
+// enough margin that its false edges reach no pixel. `area` can be empty, as
+// can a band.
+//
+// A direction of length 1 is not lifted (F.3.6). If its sample is at an odd
+// position, 5/3 halves it, rounding towards 0. For 9/7, that halving and the
+// factor K (F.3.8.2) are already in the scales.
 struct Level {
   Rect area;
   float low_scale; // 9/7: for the result of the level before, if there is one
@@ -86,14 +99,17 @@ struct Plane {
   u8 bits;  // valid coefficients have magnitudes below 1 << bits
   u8 depth; // the component's precision
   bool reversible;
-  // Whether samples are taken modulo 2^32 before they are clamped. OpenJPH
-  // codes a uint32 from 2^31 up as negative, so this holds for 32 bits with no
-  // loss, where nothing else can be out of range. Only in a deep Piece.
+  // Whether samples are taken modulo 2^32 before they are clamped, because
+  // OpenJPH codes a uint32 from 2^31 up as negative. It is set only for
+  // lossless 32-bit samples, in a deep Piece, since no other cause puts those
+  // out of range.
   bool wraps = false;
 };
 
-// A Piece's buffers. Output has the Plan's Format. So has the Canvas if the
-// Plan is `nearest`: then it holds finished elements, which are only copied.
+// A Piece's buffers. Output is the user's array, in the Plan's Format.
+// Components holds integer planes for Renders to read. The Canvas holds the
+// image for a Resize to read: as floats, or as finished elements if the Plan is
+// `nearest`.
 enum class Buffer : u8 { Output, Components, Canvas };
 inline constexpr Format kComponentsFormat{I32, false};
 inline constexpr Format kCanvasFormat{F32, true};
@@ -103,38 +119,40 @@ inline bool is_finished(Buffer buffer, bool nearest) {
   return buffer == Buffer::Output || (buffer == Buffer::Canvas && nearest);
 }
 
+struct TargetChannel {
+  bool kept; // if not, it is computed only for the colour transform
+  i64 offset;
+  Range range;
+  Affine affine;
+};
+
 // Where a rectangle of up to three channels goes. Its sample (x, y), counted
 // from its corner, becomes element(sample, range, affine, format), at element
 // offset + x * x_stride + y * y_stride of the buffer. A flip is a negative
-// stride. A channel that is not `kept` is computed only to serve the others.
+// stride.
 struct Target {
-  struct Channel {
-    bool kept;
-    i64 offset;
-    Range range;
-    Affine affine;
-  };
   Buffer buffer;
   i64 x_stride, y_stride;
-  std::array<Channel, 3> channels;
+  std::array<TargetChannel, 3> channels;
 
   i64 element(i64 x, i64 y, u32 c) const {
     return channels[c].offset + x * x_stride + y * y_stride;
   }
 };
 
-// Writes `window` of one Plane, or of three consecutive ones, which share a
-// wavelet but not always a number of levels: to_rgb() if `mct`, then nearest().
+// Writes `window` of one Plane, or of three consecutive ones. Those share a
+// wavelet, but not always a number of levels. Samples go through to_rgb() if
+// `mct`, and then through nearest().
 struct Store {
   u32 first_plane, planes;
   bool mct;
   Rect window;
   Target target;
-  u64 origin = 0; // the same only for the same components of the same tile
+  u64 origin = 0; // names its codestream, tile and first component
 };
 
-// Integers that need no decoding. They may be unaligned, and `data` is the
-// first of a rectangle. The strides count elements.
+// A rectangle of integers that need no decoding, from `data` on. They may be
+// unaligned. `step` and `pitch` count elements, to the next pixel and row.
 struct Pixels {
   const u8* data;
   u32 type, step;
@@ -154,11 +172,12 @@ struct Pixels {
 
 // Writes `window` of one or three channels from the Components buffer, for what
 // a Store cannot do: sub-sampling, palettes, YCbCr, repeated channels and
-// no-data. Or it writes them from Pixels, and then it may write to that buffer.
+// no-data. If it has Pixels it reads those instead, and may then write to the
+// Components buffer.
 struct Render {
-  // At (x, y), take the column clamp(x * x_num / x_den, area.x0, area.x1 - 1)
-  // and the like row of a dense plane of `area`, which starts at `offset`. If
-  // `entries` is not 0, replace that value v with
+  // An input is a dense plane of `area`, which starts at `offset`. Pixel (x, y)
+  // takes its value v from column clamp(x * x_num / x_den, area.x0, area.x1 -
+  // 1), and likewise for the row. If `entries` is not 0, v is replaced with
   // palettes[palette + clamp(v + index_bias, 0, entries - 1)].
   // With Pixels, `area` is the window, `offset` picks the channel, and v is the
   // element less `centre`, modulo 2^32.
@@ -207,17 +226,19 @@ struct Resize {
   bool has_nodata = false; // then nothing is blended with the fill
 };
 
-// The work for one image: Stores, Fills and the Renders of Pixels, then the
-// other Renders, then the Resize. Between them they write each element of each
-// buffer exactly once. Pieces are independent, but for lent Bands. An image
-// beyond Options::piece_samples is cut into several, each with some rows of the
-// output. Offsets into Output count from the whole image's first element, and
-// `elements` counts only the piece's own.
+// The work for one image, in three stages: first the Stores, the Fills and the
+// Renders of Pixels; then the other Renders; and last the Resize. Between them
+// they write each element of each buffer exactly once. Pieces are independent,
+// except for lent Bands.
+//
+// A large image is cut into several Pieces, each with some rows of the output:
+// see cuts.h. Offsets into Output still count from the whole image's first
+// element, but `elements` counts only the piece's own.
 struct Piece {
   u32 image;       // its index in the batch
   u32 group, slot; // its array, and its index in that
   u32 top, rows;
-  // If it lends or borrows, the first of the pieces that are linked to it so.
+  // Pieces that are linked by lent Bands form a cluster. This is its first.
   std::optional<u32> cluster{};
   bool deep = false; // whether 32 bits of arithmetic are too few for it
   std::array<i64, 3> elements{}; // by Buffer

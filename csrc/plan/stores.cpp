@@ -143,7 +143,7 @@ void StoreBuilder::add_tile(Tile& tile) {
     for (u32 i = 0; i < count; ++i) {
       const Sink& sink = group[i];
       windows.emplace_back(c + i, window);
-      Target::Channel& channel = store.target.channels[i];
+      TargetChannel& channel = store.target.channels[i];
       channel = {false, 0, lead->range, kIdentity};
       if (!sink.wanted) continue;
       channel = {true, sink.corner(window).offset, sink.range, sink.affine};

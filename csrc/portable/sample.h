@@ -13,9 +13,10 @@ FN float add(float a, float b) {
   return a + b;
 }
 
-// One lifting step of synthesis, given the sum of both neighbours. Steps
-// alternate between even and odd samples, even first. The type chooses the
-// wavelet: i32 is 5/3, in two steps, and float is 9/7, in four.
+// One lifting step of synthesis (T.800 F.3.8), given the sum of both
+// neighbours. Steps alternate between even and odd samples, even first. The
+// type chooses the wavelet: i32 is 5/3, in two steps, and float is 9/7, in
+// four.
 FN i32 lift(int step, i32 x, i32 sum) {
   return add(x, step ? sum >> 1 : -(add(sum, 2) >> 2));
 }
@@ -27,13 +28,13 @@ FN float lift(int step, float x, float sum) {
   return mad(lifting_weight(step), sum, x);
 }
 
-// The inverse RCT.
+// The inverse of the reversible colour transform (T.800 G.2.2).
 FN void to_rgb(THREAD i32& a, THREAD i32& b, THREAD i32& c) {
   i32 green = add(a, -(add(b, c) >> 2));
   a = add(c, green), c = add(b, green), b = green;
 }
 
-// The inverse ICT, which is also full-range YCbCr.
+// The inverse of the irreversible one (G.3.2), which is also full-range YCbCr.
 FN void to_rgb(THREAD float& a, THREAD float& b, THREAD float& c) {
   float y = a, cb = b, cr = c;
   a = mad(1.402f, cr, y);
@@ -48,18 +49,21 @@ FN i32 nearest(float x) {
   return i32(round_even(clamp(x, -1073741824.f, 1073741824.f)));
 }
 
-// A channel's precision p and sign. `mid` is 2^(p-1). `bias` is `mid` if the
-// result is signed, else 0. `toggle` is `mid` to reinterpret the sign, else 0.
+// A channel's precision p, and its sign.
 struct Range {
-  i32 mid, toggle, bias;
+  i32 mid;    // 2^(p-1)
+  i32 toggle; // `mid` to reinterpret the sign bit, else 0
+  i32 bias;   // `mid` if the result is signed, else 0
 };
 
-// The stored integer of a sample that is centred on 0.
+// The stored integer of a sample that is centred on 0: it is clamped, and its
+// level is shifted (T.800 G.1.2).
 FN i32 stored(i32 x, Range r) {
   return ((min(max(x, -r.mid), r.mid - 1) + r.mid) ^ r.toggle) - r.bias;
 }
 
-// None of these is -0, which a clamp treats differently on each back end.
+// The options scale, offset and clip. None of these is -0, which a clamp treats
+// differently on each back end.
 struct Affine {
   float scale, offset, low, high;
 };

@@ -4,7 +4,8 @@
 
 namespace j2k {
 
-// The code-block style of COD and COC.
+// The code-block style of COD and COC (T.800 Table A.19). T.814 adds the last
+// two.
 enum Style : u32 {
   BYPASS = 1,
   RESET = 2,
@@ -19,6 +20,13 @@ enum Style : u32 {
 // Classic passes count from 0, and pass % 3 is one of these.
 enum Pass : u32 { CLEANUP, PROPAGATE, REFINE };
 
+// How many bit-planes so many classic passes reach into. The first plane has
+// only a cleanup pass, and each of the others has all three (T.800 D.3).
+FN u32 coded_planes(u32 passes) {
+  return (passes + 4) / 3;
+}
+
+// Whether a classic pass bypasses the MQ coder (T.800 D.6).
 FN bool is_raw(u32 style, u32 pass) {
   return (style & BYPASS) && pass >= 10 && pass % 3 != CLEANUP;
 }

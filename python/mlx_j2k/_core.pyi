@@ -180,15 +180,17 @@ class Plan:
 class MemoryCache:
     def trim(self, limit: int, /) -> int: ...
 
-class Part:
-    quads: int
+class SubBatch:
+    vec4s: int
     narrow: bool
     device_bytes: int
     done_offset: int
     status_offset: int
     status_bytes: int
-    def runs(self) -> list[list[int]]: ...
-    def steps(self) -> list[tuple[Kernel, int, int, int, int]]:
+    staging_bytes: int
+    def outputs(self) -> list[list[int]]:
+        """Each array's group, and its numbers of images and rows."""
+    def launches(self) -> list[tuple[Kernel, int, int, int, int]]:
         """Each one's kernel, kinds, header, threads and words of output."""
     @overload
     def fill(self, buffer: Any, pool: ThreadPool, discard: bool) -> None: ...
@@ -224,14 +226,14 @@ def plan(
 def split(
     plan: Plan,
     pool: ThreadPool,
-    part_bytes: int,
-    part_coded_bytes: int,
-    part_classic_bytes: int,
+    most_bytes: int,
+    most_coded_bytes: int,
+    most_classic_bytes: int,
     schedulers: int,
     columns: int,
     narrow: bool,
     /,
-) -> list[Part]: ...
+) -> list[SubBatch]: ...
 def cuda_capsule(
     address: int, shape: Sequence[int], code: int, bits: int, device: int, owner: Any, /
 ) -> Any: ...

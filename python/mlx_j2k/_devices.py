@@ -105,7 +105,7 @@ def info_for(backend: str, device: mx.Device) -> DeviceInfo:
     apple = sys.platform == "darwin" and platform.machine() == "arm64"
     threads = shared = lanes = 0
     if backend == "cuda":
-        threads, shared, lanes, _ = cuda_driver.limits(index_of(device))
+        threads, shared, lanes, _ = cuda_driver.attributes(index_of(device))
     elif backend == "metal":
         # MLX reports none of these. They are the Metal Feature Set Tables' values
         # for the Apple7 family (M1) and later.

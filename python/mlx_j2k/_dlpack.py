@@ -13,7 +13,7 @@ import mlx.core as mx
 from . import _core, _devices
 from ._fork import refuse_fork
 from ._gpu import cuda_driver, kernels
-from ._gpu.kernels import LEND, Launch, Variant
+from ._gpu.kernels import LEND, LaunchArguments, Variant
 from ._kernel_options import KernelOptions
 
 _CUDA = 2  # DLPack's number for the kind of device
@@ -70,7 +70,7 @@ class CudaArray:
                 _mailboxes[index] = cuda_driver.pinned(index, 8).cast("Q")
             mailbox = _mailboxes[index]
             threads = min(words // 4 + 1, 2**20)
-            launch = Launch(
+            launch = LaunchArguments(
                 [source] * 3,
                 array.nbytes,
                 threads,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "../native/harness.h"
-#include "gpu/part.h"
+#include "gpu/sub_batch.h"
 
 namespace j2k {
 
@@ -40,18 +40,18 @@ inline void decode_foreign(std::span<ForeignCell* const> cells) {
   }
 }
 
-// The host's share of a GPU decode, in small parts.
+// The host's share of a GPU decode, in small sub-batches.
 inline void stage_for_gpu(const Plan& plan, ThreadPool& pool) {
   if (plan.needs_cores) return;
   const gpu::Device device{1 << 17, 1 << 12, 1 << 11, 8, 8, true};
-  for (auto& part : gpu::Part::split(plan, device, pool)) {
-    u64 bytes = part->status_offset() + part->status_bytes();
-    std::vector<Quad> buffer(ceil_div(bytes, sizeof(Quad)));
-    require(!part->runs().empty(), "each part to have an output");
-    part->start(buffer.data(), pool);
-    part->finish(pool);
+  for (auto& sub_batch : gpu::SubBatch::split(plan, device, pool)) {
+    u64 bytes = sub_batch->staging_bytes();
+    std::vector<Vec4> buffer(ceil_div(bytes, sizeof(Vec4)));
+    require(!sub_batch->outputs().empty(), "each sub-batch to have an output");
+    sub_batch->start(buffer.data(), pool);
+    sub_batch->finish(pool);
     require(
-        buffer[part->quads()].a == part->quads(),
+        buffer[sub_batch->vec4s()].x == sub_batch->vec4s(),
         "the GPU to be told that all is ready");
   }
 }

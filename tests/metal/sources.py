@@ -34,7 +34,9 @@ def source_of(variant):
             metal_kernel(**definition), inputs, **arguments
         )
 
-    launch = kernels.Launch([mx.zeros(8, mx.uint32) for _ in range(3)], 0, 1, 8)
+    launch = kernels.LaunchArguments(
+        [mx.zeros(8, mx.uint32) for _ in range(3)], 0, 1, 8
+    )
     with mock.patch.object(mx.fast, "metal_kernel", traced):
         run = kernels.metal(variant.spec)
     return run(variant, launch, j2k.KernelOptions(), None)

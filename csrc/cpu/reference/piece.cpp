@@ -117,7 +117,7 @@ struct PieceDecoder {
   }
 
   void write(const Target& target, i64 x, i64 y, u32 c, Int sample) {
-    const Target::Channel& channel = target.channels[c];
+    const TargetChannel& channel = target.channels[c];
     if (!channel.kept) return;
     Format format = plan.format_of(target.buffer);
     buffers.put(

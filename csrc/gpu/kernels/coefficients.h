@@ -13,10 +13,10 @@ struct CoefficientsShared {
   MagSgnShared groups[GROUP / 32];
 };
 
-using Cell = Array<u32, 16>; // row by row
+using CellValues = Array<u32, 16>; // row by row
 
 FN void store_cell(
-    Call call, bool narrow, Place place, u32 x, u32 y, Cell cell) {
+    Call call, bool narrow, BlockTarget place, u32 x, u32 y, CellValues cell) {
   UNROLL for (u32 r = 0; r < 4; ++r) {
     if (y + r >= place.height) break;
     u32 a = cell.v[4 * r], b = cell.v[4 * r + 1];
@@ -30,11 +30,12 @@ FN void store_cell(
   }
 }
 
-// Appends planes [first, end) to the magnitudes of a cell, but for those whose
-// bits are set in `frozen`. Six planes fit between the bits of a mask.
+// Appends bit-planes [first, end) to the magnitudes of a cell, except for the
+// samples that `frozen` marks. The samples of a row are six bits apart in a
+// mask, so one word can gather six planes of a row at once.
 FN void append_planes(
-    THREAD Cell& cell, DEVICE const u32* masks, u32 pitch, u32 first, u32 end,
-    u32 frozen) {
+    THREAD CellValues& cell, DEVICE const u32* masks, u32 pitch, u32 first,
+    u32 end, u32 frozen) {
   for (; first < end; first += 6) {
     u32 count = min(end - first, 6u);
     Array<u32, 4> rows = {};
@@ -51,12 +52,15 @@ FN void append_planes(
   }
 }
 
-// A SIMD group takes a classic block, and each lane a cell at a time.
+// Makes the coefficients of a classic block from its masks. A SIMD group takes
+// the block, and each lane a cell at a time. A magnitude is put at the middle
+// of the range that its bits leave open (T.800 E.1.1), and an ROI's shift is
+// undone (H.1). See Block in plan/plan.h for the result's units.
 FN void assemble(Call call, bool narrow, ClassicJob job) {
-  Place place = job.place;
+  BlockTarget place = job.place;
   u32 across = (place.width + 15) / 16 * 4,
       cells = across * ((place.height + 3) / 4);
-  u32 planes = job.planes, roi = job.roi, count = (job.passes + 4u) / 3;
+  u32 planes = job.planes, roi = job.roi, count = coded_planes(job.passes);
   u32 low = planes - count, above_roi = min(max(planes, roi) - roi, count);
   u32 shift = low >= roi ? low - roi : low;
   for (u32 i = call.id % 32; i < cells; i += 32) {
@@ -64,14 +68,15 @@ FN void assemble(Call call, bool narrow, ClassicJob job) {
     if (x >= place.width) continue;
     DEVICE const u32* masks = call.first + (4 * job.masks + i);
     u32 negative = masks[0], in_roi = 0;
-    Cell cell = {};
+    CellValues cell = {};
     append_planes(cell, masks + cells, cells, 0, above_roi, 0);
-    if (above_roi < count) { // The planes below the shift are the background's.
+    if (above_roi < count) { // Only the background has bits below the shift.
       UNROLL for (u32 j = 0; j < 16; ++j) in_roi |= (cell.v[j] ? 1u : 0u) << j;
       append_planes(cell, masks + cells, cells, above_roi, count, in_roi);
     }
     UNROLL for (u32 j = 0; j < 16; ++j) {
-      // After a last pass of propagation, older samples lack the last plane.
+      // If the last pass is propagation, samples that were already significant
+      // have no bit in the last plane, so their range is twice as wide.
       u32 m = cell.v[j], middle = job.passes % 3u == 2 && m > 1 ? 2 : 1;
       u32 doubled = in_roi >> j & 1 ? 2 * m + 1 : (2 * m + middle) << shift;
       u32 value = m ? doubled >> job.reversible : 0;
@@ -81,31 +86,34 @@ FN void assemble(Call call, bool narrow, ClassicJob job) {
   }
 }
 
-FN void clear(Call call, bool narrow, Place place) {
+FN void clear(Call call, bool narrow, BlockTarget place) {
   u32 across = (place.width + 3) / 4, cells = across * ((place.height + 3) / 4);
   for (u32 i = call.id % 32; i < cells; i += 32) {
-    store_cell(call, narrow, place, i % across * 4, i / across * 4, Cell{});
+    store_cell(
+        call, narrow, place, i % across * 4, i / across * 4, CellValues{});
   }
 }
 
-// An ROI or more than 64 columns: a thread takes a block.
+// An HT block with an ROI or more than 64 columns. One thread decodes it all.
 FN void general_ht(Call call, Section section) {
-  u32 share = call.launch->general_ht_lanes, lane = call.id % 32;
-  u32 index = (call.id / 32 - section.first_group) * share + lane;
-  if (lane >= share || index >= section.count) return;
+  u32 lanes = call.launch->general_ht_lanes, lane = call.id % 32;
+  u32 index = (call.id / 32 - section.first_group) * lanes + lane;
+  if (lane >= lanes || index >= section.count) return;
   HtJob job = jobs_of<HtJob>(call, section)[index];
   HtBlock<u32> b;
   b.cleanup = (DEVICE const u8*)call.tables + job.coded;
   b.cleanup_bytes = job.sizes & 0xFFFF;
   b.refinement = b.cleanup + b.cleanup_bytes;
-  b.refinement_bytes = (job.flags & 3) > 1 ? refinement_bytes(call, job) : 0;
+  b.refinement_bytes =
+      (job.flags & HT_PASSES) > 1 ? refinement_bytes(call, job) : 0;
   b.width = job.place.width, b.height = job.place.height;
   b.planes = job.planes, b.low = job.low, b.roi = job.roi;
-  b.passes = job.flags & 3, b.causal = job.flags & 4,
-  b.reversible = job.flags & 8;
+  b.passes = job.flags & HT_PASSES;
+  b.causal = job.flags & HT_CAUSAL;
+  b.reversible = job.flags & HT_REVERSIBLE;
   b.out = (DEVICE u32*)call.out + job.place.out;
   b.pitch = job.place.pitch;
-  DEVICE const Quad* table =
+  DEVICE const Vec4* table =
       call.tables + call.launch->constants + HT_TABLE_WORDS / 4;
   report(
       call, GENERAL_HT, index, !decode_ht_block(b, (DEVICE const u16*)table));
@@ -134,7 +142,7 @@ FN void coefficients(Call call, SHARED CoefficientsShared<GROUP>& shared) {
   } else if (is<KINDS>(kind, ASSEMBLE)) {
     assemble(call, narrow, jobs_of<ClassicJob>(call, section)[index]);
   } else if (is<KINDS>(kind, CLEAR)) {
-    clear(call, narrow, jobs_of<Place>(call, section)[index]);
+    clear(call, narrow, jobs_of<BlockTarget>(call, section)[index]);
   } else if (is<KINDS>(kind, GENERAL_HT)) {
     general_ht(call, section);
   }

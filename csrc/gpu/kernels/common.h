@@ -5,26 +5,37 @@
 
 namespace j2k {
 
-// Row 0 of a cell of 4 by 4 samples, whose column c and row r are bit 6c + r.
-enum : u32 { ROW = 0x41041 };
+// A cell is 4 by 4 samples. In a mask of one, column c and row r are bit 6c +
+// r, so the bits rise in scan order.
+enum : u32 {
+  ROW = 0x41041, // row 0
+  // Times a sample's bit, this gives its neighbours that are later in the scan.
+  LATER_NEIGHBOURS = 0xE2,
+};
+
+// The first sample of a mask, as a mask of one bit; or 0.
+FN u32 lowest(u32 mask) {
+  return mask & (0 - mask);
+}
 
 // A kernel's buffers, and which thread this is.
 struct Call {
-  DEVICE const Quad* tables;
-  DEVICE const Launch* launch;
+  DEVICE const Vec4* tables; // the buffer that the host wrote: see jobs.h
+  DEVICE const LaunchHeader* launch;
   DEVICE const u32* first; // the results of earlier launches
   DEVICE const u32* second;
   DEVICE u32* out;
-  DEVICE u8* status;
-  u32 id;
+  DEVICE u8* status; // a byte for each HT block: whether it is corrupt
+  u32 id;            // of the thread, in the whole launch
 };
 
 FN Call make_call(
     DEVICE const u32* tables, u32 launch, DEVICE const u32* first,
     DEVICE const u32* second, DEVICE u32* out, DEVICE u8* status, u32 id) {
-  DEVICE const Quad* quads = (DEVICE const Quad*)tables;
-  DEVICE const Launch* header = (DEVICE const Launch*)(quads + launch);
-  return Call{quads, header, first, second, out, status, id};
+  DEVICE const Vec4* vec4s = (DEVICE const Vec4*)tables;
+  DEVICE const LaunchHeader* header =
+      (DEVICE const LaunchHeader*)(vec4s + launch);
+  return Call{vec4s, header, first, second, out, status, id};
 }
 
 template <class Job>
@@ -50,8 +61,8 @@ FN u32 kind_of(Call call) {
   return kind;
 }
 
-// The job that a lane belongs to. It guesses that all are of one size, and
-// searches if they are not.
+// The job that a lane belongs to, where each job's first word is its first
+// lane. Jobs are often all of one size, so it tries that before it searches.
 template <class Job>
 FN DEVICE const Job* find_job(Call call, Section section, u32 lane) {
   DEVICE const Job* jobs = jobs_of<Job>(call, section);
@@ -90,6 +101,7 @@ FN u32 shl(u32 x, u32 n) {
 FN u32 low_bytes(i32 n) {
   return n <= 0 ? 0 : n >= 4 ? ~0u : (1u << 8 * n) - 1;
 }
+// The low 16 bits of each, side by side.
 FN u32 low_halves(u32 a, u32 b) {
   return (a & 0xFFFF) | b << 16;
 }
@@ -98,7 +110,8 @@ FN u32 low_halves(u32 a, u32 b) {
 // a block, as far as that goes.
 template <class C>
 FN void store_four(
-    DEVICE u32* out, Place place, u32 x, u32 y, Pack<u32, sizeof(C)> four) {
+    DEVICE u32* out, BlockTarget place, u32 x, u32 y,
+    Pack<u32, sizeof(C)> four) {
   DEVICE C* to = (DEVICE C*)out + (place.out + y * place.pitch + x);
   if (place.out % 4 == 0 && x + 4 <= place.width) {
     *(DEVICE Pack<u32, sizeof(C)>*)to = four;

@@ -1,9 +1,17 @@
-// The HT kernel: MEL and VLC of the cleanup pass, a thread per block of up to
-// 64 columns. It writes a record of 16 bits for each quad, (rho & ~e_k | e_1) |
-// e_k << 4 | u << 8, and a row takes whole Quads.
+// The HT kernel: the serial half of the cleanup pass (T.814 7.3), which is its
+// MEL and VLC streams. A thread takes a block of up to 64 columns, and magsgn.h
+// does the other half.
 //
-// The loop over quads has no branch and no load from device memory. All that is
-// irregular happens once a row.
+// A quad is 2 by 2 samples. For each, this writes a record of 16 bits:
+//   (rho & ~e_k | e_1) | e_k << 4 | u << 8
+// These are the standard's names. With a bit for each sample, rho says which
+// are significant, e_k which have a known top bit, and e_1 what that bit is.
+// The residual u gives the quad's number of magnitude bits. Each row of records
+// is padded to whole Vec4s.
+//
+// The loop over quads has no branch and no load from device memory, because the
+// streams are unstuffed and decoded ahead, once for each row of quads. The
+// entries of its tables are described in gpu/ht_tables.cpp.
 #pragma once
 
 #include "gpu/kernels/common.h"
@@ -12,7 +20,8 @@ namespace j2k {
 
 using Words = Pack<u32, 4>;
 
-// A SIMD group's unstuffed VLC bits, by [word][lane]. Word 32 repeats word 0.
+// A SIMD group's unstuffed VLC bits are in a ring of 32 words for each lane, by
+// [word][lane]. Word 32 repeats word 0, so that reading two never wraps.
 enum : u32 { VLC_RING = 33 * 32 };
 
 template <int GROUP>
@@ -21,12 +30,14 @@ struct HtShared {
   u32 rings[GROUP / 32 * VLC_RING];
 };
 
-// Symbols are decoded a quad row ahead.
+// The MEL decoder (T.814 7.3.3). It decodes the symbols of a row of quads
+// before the row starts.
 struct Mel {
   u32 at, end, word0, word1; // the next byte, and the two words around it
-  u32 bits, fill, width; // unstuffed, from the top down; bits in the next byte
-  u32 state;             // k << 6
-  u32 symbols, spill, count; // up to 63 decoded symbols, from bit 0 up
+  u32 bits, fill;            // unstuffed bits, from the top down, and how many
+  u32 width;                 // of the next byte: 7 bits after an FF, else 8
+  u32 state;                 // the standard's k, times 64
+  u32 symbols, spill, count; // up to 63 decoded symbols, in spill:symbols
   u32 probe; // the bit of `symbols` to take next; 0 after all 32
 
   FN void load(DEVICE const u8* bytes) THREAD {
@@ -41,7 +52,8 @@ struct Mel {
     load(bytes);
   }
 
-  // Call load() afterwards, if `at` has moved. The same holds for Vlc::top_up.
+  // Decodes until `want` symbols are ready. Call load() afterwards, if `at` has
+  // moved. The same holds for Vlc::top_up.
   FN void top_up(
       DEVICE const u8* bytes, SHARED const u32* table, u32 want) THREAD {
     u32 used = probe ? 31 - clz32(probe) : 32;
@@ -52,7 +64,7 @@ struct Mel {
     while (count < want) { // every look-up adds a symbol
       u32 word = funnel_down(word0, word1, 8 * at), stop = at + 4;
       i32 rest = i32(end - at);
-      if (rest < 6) {
+      if (rest < 6) { // Scup, and all after it, reads as ones (T.814 7.1.3).
         word |= ~low_bytes(rest - 1) | (0x0F0F0F0F & ~low_bytes(rest - 2));
       }
       do {
@@ -75,7 +87,7 @@ struct Mel {
     }
   }
 
-  // False if a symbol is needed and is 0.
+  // Takes a symbol if `need`, and returns it. Otherwise it returns true.
   FN bool take(bool need) THREAD {
     u32 bit = need ? probe : 0;
     probe += bit;
@@ -83,6 +95,7 @@ struct Mel {
   }
 };
 
+// The VLC stream is read backwards, from the end of the segment (T.814 7.1.4).
 struct Vlc {
   Mel mel;
   Words chunk0, chunk1; // the next 32 bytes, loaded a quad row ahead
@@ -90,7 +103,9 @@ struct Vlc {
   u32 prev, word;       // the last raw word; the ring's unfinished word
   u32 filled, pos;      // bits written and read
   u32 columns;          // quads in a row
-  u32 above, above32;   // bit q: sigma(2q - 1, y - 1) | sigma(2q, y - 1)
+  // Bit q of above32:above is set if column 2q - 1 or 2q of the row of samples
+  // above is significant.
+  u32 above, above32;
 
   FN void load(DEVICE const u8* bytes) THREAD {
     chunk0 = *(DEVICE const Words*)(bytes + u32(max(at, low & ~15)));
@@ -103,7 +118,9 @@ struct Vlc {
     mel.start(bytes, u32(low), end);
     at = i32((end - 2) & ~15u);
     load(bytes);
-    // Bytes above the first become 90: over 8F, never stuffed, and skipped.
+    // The chunk may hold bytes from beyond the stream's start. They become
+    // 0x90, which is never stuffed and is over 0x8F, as the byte before the
+    // first must be. `pos` starts after them.
     i32 top = i32((end - 2) & 15);
     UNROLL for (i32 i = 0; i < 4; ++i) {
       u32 keep = low_bytes(top + 1 - 4 * i);
@@ -116,6 +133,7 @@ struct Vlc {
     columns = (job.place.width + 1) / 2;
   }
 
+  // Appends 16 bytes to the ring in reverse order, without their stuffed bits.
   FN void unstuff(Words c, SHARED u32* ring) THREAD {
     if (at < low) {
       UNROLL for (i32 i = 0; i < 4; ++i) c.v[i] &= ~low_bytes(low - at - 4 * i);
@@ -139,7 +157,8 @@ struct Vlc {
     }
   }
 
-  // A row takes at most 16 * 30 bits, and the reader looks 64 further.
+  // Unstuffs enough for a row: 16 pairs of quads take at most 30 bits each, and
+  // the reader looks 64 bits further.
   FN void top_up(DEVICE const u8* bytes, SHARED u32* ring) THREAD {
     while (filled < pos + 544) {
       unstuff(chunk0, ring);
@@ -149,17 +168,21 @@ struct Vlc {
     ring[1024] = ring[0];
   }
 
+  // The 32 bits from position p of the ring.
   FN u32 window(SHARED const u32* ring, u32 p) THREAD {
     SHARED const u32* w = ring + (p & 0x3E0);
     return funnel_down(w[0], w[32], p);
   }
 
+  // A quad's entry of the CxtVLC table (T.814 7.3.5). It is 0 if the quad is
+  // outside the block, or if MEL says that it is empty.
   FN u32
   codeword(SHARED const u32* codes, u32 context, u32 bits, bool live) THREAD {
     u32 e = codes[context | (bits & 127)];
     return mel.take(live && !context) && live ? e : 0;
   }
 
+  // Decodes a row of quads. The FIRST has its own table and contexts.
   template <bool FIRST>
   FN void row(
       DEVICE const u8* bytes, SHARED const u32* table, SHARED u32* ring,
@@ -182,7 +205,9 @@ struct Vlc {
       Words records;
       i32 rest = i32(columns - q);
       below >>= 8;
-      UNROLL for (i32 i = 0; i < 4; ++i) { // a pair: three dependent look-ups
+      // A pair of quads takes three look-ups, each of which needs the last: the
+      // codewords a and b, and then both residuals (T.814 7.3.6).
+      UNROLL for (i32 i = 0; i < 4; ++i) {
         u32 more = window(ring, pos + 32);
         u32 context = (b & 0x380) | (up << (7 - 2 * i) & 0x180);
         u32 a = codeword(codes, context, bits, 2 * i < rest), x = shr(bits, a);

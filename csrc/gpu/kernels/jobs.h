@@ -1,51 +1,59 @@
 // The tables that the host writes and the kernels read. They share one buffer
-// with the coded bytes, and offsets into it count Quads unless noted.
+// with the coded bytes, and offsets into it count Vec4s unless noted.
 #pragma once
 
 #include "portable/resize.h"
 
 namespace j2k {
 
-struct alignas(16) Quad {
-  u32 a, b, c, d;
+// Sixteen bytes, which is the most that a thread loads or stores at once.
+struct alignas(16) Vec4 {
+  u32 x, y, z, w;
 };
 
-// A launch's work comes in kinds, and each SIMD group does one kind.
+// A launch's jobs come in kinds, and each SIMD group does one kind. These are
+// the kinds of the coefficients kernel.
 enum BlockKind : u32 {
-  MAGSGN_WIDE, // up to 64 samples across
+  MAGSGN_WIDE, // an HT block up to 64 samples across
   MAGSGN_SLIM, // up to 32
   REFINED_HT,  // as MAGSGN_WIDE, then SigProp and MagRef
-  ASSEMBLE,
-  CLEAR,
-  GENERAL_HT,
+  ASSEMBLE,    // a classic block, from its masks
+  CLEAR,       // empty blocks
+  GENERAL_HT,  // any other HT block
   BLOCK_KINDS
 };
-// The classic kernel runs one code for all blocks. That is shorter without
-// UNUSUAL_CLASSIC: a style that changes the decoding, or over 64 columns.
+// The classic kernel runs the same code for all blocks of a launch. That code
+// is shorter if none is UNUSUAL_CLASSIC, which means over 64 columns or a style
+// that changes the decoding.
 enum ClassicKind : u32 { USUAL_CLASSIC, UNUSUAL_CLASSIC };
-// These have 5/3 and 9/7 forms; add REAL for the latter.
+// The kinds of the wavelet kernel. All but FILL are for 5/3, and have a 9/7
+// form whose number is higher by REAL.
 enum LevelKind : u32 {
   REAL = 1,
-  LIFT_INNER = 0,
-  LIFT_ONE = 2,
-  LIFT_THREE = 4,
-  LIFT_THIN = 6,
-  POINTS = 8,
-  LIFT_CHAIN = 10,
+  LIFT_INNER = 0,  // a level whose result goes to the next
+  LIFT_ONE = 2,    // the last level of one plane, and its Store
+  LIFT_THREE = 4,  // the same for three planes
+  LIFT_THIN = 6,   // a level that is one sample wide or high
+  POINTS = 8,      // pixels that need no lifting
+  LIFT_CHAIN = 10, // several small levels in turn
   FILL = 12,
   LEVEL_KINDS
 };
 
-// A linear resize takes the first two launches in turn.
+// The lanes of a SIMD group that have a strip of their own: see strips.h.
+enum : u32 { STRIP_LANES = 30 };
+
+// A linear resize is a launch for each of the first two.
 enum ResizeStage : u32 { FILTER_DOWN, FILTER_ALONG, PICK_NEAREST };
 
+// A launch's jobs of one kind.
 struct alignas(16) Section {
-  u32 first_group;  // SIMD groups
-  u32 table, count; // its jobs
-  u32 lanes;        // of all of them, for jobs that start with their first lane
+  u32 first_group;  // the first SIMD group that works on them
+  u32 table, count; // where they are, and how many
+  u32 lanes;        // that they take in all, if find_job() is used on them
 };
 
-struct alignas(16) Launch {
+struct alignas(16) LaunchHeader {
   Section sections[LEVEL_KINDS + 1]; // and one more after the last in use
   Format format;                     // of what Stores write
   u32 narrow;                        // coefficients are i16, else i32
@@ -58,35 +66,40 @@ struct alignas(16) Launch {
 
 // ---- Code-blocks ----
 
-struct Place {
+// Where a block's coefficients go.
+struct BlockTarget {
   u32 out, pitch; // in coefficients; the pitch is a multiple of 4
   u32 width, height;
 };
 
-// With q = ceil(width / 16), s = ceil(height / 4) and p = (passes + 4) / 3:
+// A classic block. Below, q is ceil(width / 16), s is its number of stripes,
+// and p is coded_planes(passes).
 struct alignas(16) ClassicJob {
-  Place place;
-  // Each segment takes size / 16 + 1 Quads, padded with FF. If the style allows
+  BlockTarget place;
+  // Each segment takes size / 16 + 1 Vec4s, padded with FF. If the style allows
   // several, their sizes come first; else `bytes` is the size.
   u32 coded, bytes;
-  u32 stream; // scratch for a segment, and two Quads more
-  u32 masks;  // (p + 1) * q * s Quads: the signs, then the planes from the top
+  u32 stream; // scratch for a segment, and two Vec4s more
+  u32 masks;  // (p + 1) * q * s Vec4s: the signs, then the planes from the top
   u8 passes, planes, style, orientation, roi, reversible;
 };
 
-// Up to 32 consecutive blocks of the order, which one SIMD group decodes.
+// Up to 32 blocks that one SIMD group decodes. They are consecutive in the
+// launch's order, which is a list of indices into its ClassicJobs.
 struct alignas(16) ClassicGroup {
   u32 first, count;
-  u32 state; // count * 4 * q * (s + 2) Quads of scratch, for any q and s here
+  u32 state; // count * 4 * q * (s + 2) Vec4s of scratch, for the largest q and
+             // s
 };
 
+enum HtFlags : u32 { HT_PASSES = 3, HT_CAUSAL = 4, HT_REVERSIBLE = 8 };
 struct alignas(16) HtJob {
-  Place place;
+  BlockTarget place;
   u32 coded;   // in bytes, a multiple of 16; refinement follows cleanup
-  u32 sizes;   // Lcup | Scup << 16, or 0 if these are invalid
-  u32 records; // the first, in Quads
+  u32 sizes;   // Lcup | Scup << 16 (T.814 7.1.1), or 0 if these are invalid
+  u32 records; // the first, in Vec4s
   u8 planes, low, roi;
-  u8 flags; // passes | causal << 2 | reversible << 3
+  u8 flags; // HtFlags
 };
 
 // Words in the HT tables: see gpu/ht_tables.cpp. kCodewords follows them.
@@ -98,7 +111,8 @@ enum : u32 {
 
 // ---- Levels ----
 
-// Only Points read the last, which lie in the tables: add their Type to it.
+// Where Samples are. PREVIOUS means the previous launch's output. READY + a
+// Type means Pixels that were copied to the tables, which only Points can read.
 enum Origin : u32 {
   ZEROS,
   COEFFICIENTS,
@@ -118,24 +132,26 @@ struct alignas(16) Box {
   u32 x0, y0, x1, y1;
 };
 
-// A Target of the plan. Sample (x, y) of `window` goes to
-// offset + (x - x0) * x_stride + (y - y0) * y_stride, modulo 2^32.
+// Whether, and how, four neighbouring pixels can be stored at once.
 enum Packing : u32 { SCATTERED, PLANAR, INTERLEAVED };
 enum : u32 { DROPPED = 0xFFFFFFFF };
+struct alignas(16) OutletChannel {
+  u32 offset; // or DROPPED
+  Range range;
+  Affine affine;
+};
+
+// A Target of the plan. Sample (x, y) of `window` goes to
+// offset + (x - x0) * x_stride + (y - y0) * y_stride, modulo 2^32.
 struct alignas(16) Outlet {
-  struct alignas(16) Channel {
-    u32 offset; // or DROPPED
-    Range range;
-    Affine affine;
-  };
   Box window;
   u32 x_stride, y_stride, packing;
   u32 convert; // whether to apply to_rgb() first
-  Channel channels[3];
+  OutletChannel channels[3];
 };
 
-// One level of NC planes. A job starts with its first lane, and a row of it
-// takes `across` lanes.
+// One level of NC planes. In this and the jobs below, `first` is the job's
+// first lane in its Section, and a row of it takes `across` lanes.
 template <int NC>
 struct alignas(16) Lift {
   u32 first, across;
@@ -144,7 +160,8 @@ struct alignas(16) Lift {
   Samples bands[NC][4];
 };
 
-// The smallest levels of a deep plane, which one SIMD group lifts in turn.
+// The smallest levels of a plane that has more levels than there are launches.
+// One SIMD group lifts them in turn, and each is a Link.
 struct Chain {
   u32 links, count;
 };
@@ -183,8 +200,14 @@ struct alignas(16) FillJob {
   u32 bits;
 };
 
-// A Resize of the plan. With no x.inputs, it fills its output, which starts
-// `in` elements into an array.
+// An element between the two launches of a linear resize: see
+// resized_element().
+struct alignas(8) Filtered {
+  float sum, absent;
+};
+
+// A Resize of the plan. For a failed image, x.inputs is 0. Then the job writes
+// the fill, and `in` says how far into its array it starts.
 struct alignas(16) ResizeJob {
   u32 first, channels;
   u32 in, out; // the first element of each

@@ -1,20 +1,25 @@
-// MagSgn of the HT cleanup pass, from the records of ht.h to coefficients. A
-// team of lanes takes a block, and each lane two quads of a row.
+// The parallel half of the HT cleanup pass (T.814 7.3.7 and 7.3.8): from the
+// records of ht.h and the MagSgn stream to coefficients. A team of 8 or 16
+// lanes takes a block, row by row, and each lane takes two quads. It works out
+// how many bits they have, and a running sum over the team says where those
+// start.
 #pragma once
 
 #include "gpu/kernels/common.h"
 
 namespace j2k {
 
-// A block's unstuffed bits. The last two words repeat the first.
+// A block's unstuffed bits are in a ring of 256 words. Two more repeat the
+// first two, so that reading three never wraps.
 enum : u32 { MAGSGN_RING = 256 + 2 };
 
 // For one SIMD group, of up to four teams.
 struct MagSgnShared {
-  Quad records[128]; // of 16 quad rows
+  Vec4 records[128]; // of 16 rows of quads
   u32 rings[4 * MAGSGN_RING];
 };
 
+// The sum of v over this member of a team and all before it.
 template <u32 TEAM>
 FN u32 running_sum(u32 v, u32 member) {
   UNROLL for (u32 d = 1; d < TEAM; d *= 2) {
@@ -24,15 +29,18 @@ FN u32 running_sum(u32 v, u32 member) {
   return v;
 }
 
+// The top bit of each byte that is FF. The next byte has a stuffed bit there.
 FN u32 ff_flags(u32 x) {
   return ((x & 0x7F7F7F7F) + 0x01010101) & x & 0x80808080;
 }
 
-// Each step unstuffs 8 bytes a lane into the ring.
+// In each step, every lane of a team unstuffs 8 bytes into the ring.
 template <u32 TEAM>
 struct MagSgnReader {
-  Pack<u32, 2> next; // loaded a step ahead
-  u32 at, end, filled, pos, last_flags, last_bits;
+  Pack<u32, 2> next;         // loaded a step ahead
+  u32 at, end;               // in bytes
+  u32 filled, pos;           // bits written and read
+  u32 last_flags, last_bits; // of the team's last lane, in the previous step
 
   FN void load(DEVICE const u8* bytes) THREAD {
     if (at < end) next = *(DEVICE const Pack<u32, 2>*)(bytes + at);
@@ -58,7 +66,7 @@ struct MagSgnReader {
     u32 flags = lane_read(ff_flags(hi), before);
     u32 drop_hi = funnel_up(ff_flags(lo), ff_flags(hi), 8);
     u32 drop_lo = funnel_up(member ? flags : last_flags, ff_flags(lo), 8);
-    if (rest < 8) { // the fill is all ones, stuffed or not
+    if (rest < 8) { // past the end all bits are ones, so none need be dropped
       drop_lo &= low_bytes(rest);
       drop_hi &= low_bytes(rest - 4);
     }
@@ -75,7 +83,8 @@ struct MagSgnReader {
       lo = (lo & keep) | (funnel_down(lo, hi, 1) & ~keep);
       hi >>= 1;
     }
-    // A lane writes the one or two words that end among its bits: no atomics.
+    // A lane writes the one or two words that end among its bits, so no two
+    // lanes write the same word.
     u32 sum = running_sum<TEAM>(n, member);
     u32 total = lane_read(sum, lane | (TEAM - 1)), p = filled + sum - n;
     u32 bits = lane_read(funnel_up(lo, hi, 64 - n), before);
@@ -109,15 +118,18 @@ struct QuadRow {
     ones = state & known;
     significant = (state & 0x10001) | known;
   }
+  // How many bits each sample has in the stream, given the quad's bound U.
   FN u32 sizes(u32 bound) const THREAD { return significant * bound - known; }
-  // Each half of `bits` starts with its sample's bits; `top` is 2^(U - 1).
+  // Each sample's value v, which is 2 * (magnitude - 1) + sign. Each half of
+  // `bits` starts with its sample's bits, and `top` is 2^(U - 1).
   FN u32 values(u32 bits, u32 top) const THREAD {
     return (bits & ((2 * significant - known) * top - significant)) +
            ones * top;
   }
 };
 
-// For one sample (UNIT 1), or for two of 16 bits (UNIT 0x10001).
+// The signed coefficient of a value v, at the middle of its range. This is for
+// one sample (UNIT 1), or for two of 16 bits side by side (UNIT 0x10001).
 template <u32 UNIT>
 FN u32 coefficient(u32 v, u32 significant, u32 scale) {
   u32 sign = v & UNIT;
@@ -133,7 +145,9 @@ struct QuadPair {
   u32 above[4]; // v of the sample row above
   Pack<u32, sizeof(C)> top_row, bottom_row;
 
-  // Returns whether quad q keeps to the limit on U.
+  // Finds the exponent bound U of quad q, and its size in bits (T.814 7.3.7).
+  // `outer` is the value above it that another lane holds. Returns false if U
+  // is over the limit, which means that the block is corrupt.
   FN bool measure(u32 q, u32 record, u32 outer, u32 limit) THREAD {
     u32 state = (record & 255) * 0x4001;
     upper[q].set(state);
@@ -181,6 +195,7 @@ struct QuadPair {
   }
 };
 
+// Writes a block's status byte.
 FN void report(Call call, u32 kind, u32 block, bool corrupt) {
   if (!corrupt && STATUS_IS_CLEARED) return;
   call.status[call.launch->first_status[kind] + block] = corrupt;
@@ -193,15 +208,15 @@ FN void magsgn(
   static_assert(TEAM * (8 * 31 + 64) + 64 <= 32 * 256, "a row and a step fit");
   u32 lane = call.id % 32, member = lane % TEAM;
   u32 index = (call.id - 32 * section.first_group) / TEAM;
-  SHARED Quad* window = shared.records + lane / TEAM * 4 * TEAM;
+  SHARED Vec4* window = shared.records + lane / TEAM * 4 * TEAM;
   SHARED u32* ring = shared.rings + lane / TEAM * MAGSGN_RING;
   DEVICE const u8* bytes = (DEVICE const u8*)call.tables;
   HtJob job = jobs_of<HtJob>(call, section)[min(index, section.count - 1)];
-  DEVICE const Quad* all_records =
-      (DEVICE const Quad*)call.second + job.records;
-  u32 scale = shl(job.flags & 8 ? 1 : 2, job.low);
-  u32 limit = job.planes - job.low + 1u,
-      row_quads = (job.place.width + 15) / 16;
+  DEVICE const Vec4* all_records =
+      (DEVICE const Vec4*)call.second + job.records;
+  u32 scale = shl(job.flags & HT_REVERSIBLE ? 1 : 2, job.low);
+  u32 limit = job.planes - job.low + 1u;
+  u32 row_vec4s = (job.place.width + 15) / 16;
   u32 height = (job.place.height + 1) / 2;
   u32 rows = index < section.count && 4 * member < job.place.width ? height : 0;
   MagSgnReader<TEAM> reader;
@@ -211,10 +226,10 @@ FN void magsgn(
 
   for (u32 y = 0; lane_any(y < rows); ++y) {
     if (y % 16 == 0) {
-      u32 end = job.sizes ? min(y + 16, height) * row_quads : 0;
-      Array<Quad, 4> loaded = {};
+      u32 end = job.sizes ? min(y + 16, height) * row_vec4s : 0;
+      Array<Vec4, 4> loaded = {};
       UNROLL for (u32 i = 0; i < 4; ++i) {
-        u32 at = y * row_quads + i * TEAM + member;
+        u32 at = y * row_vec4s + i * TEAM + member;
         if (at < end) loaded.v[i] = all_records[at];
       }
       lane_barrier();
@@ -222,7 +237,7 @@ FN void magsgn(
           loaded.v[i];
       lane_barrier();
     }
-    u32 at = y % 16 * 4 * row_quads + member;
+    u32 at = y % 16 * 4 * row_vec4s + member;
     u32 records = y < rows ? ((SHARED u32*)window)[at] : 0;
     if (lane_any(records)) {
       u32 west = lane_up(pair.above[3], 1), east = lane_down(pair.above[0], 1);

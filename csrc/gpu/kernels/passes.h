@@ -1,102 +1,83 @@
-// The three coding passes, over up to 16 cells of a stripe that are staged on
-// chip. A cell is 4 by 4 samples. In its masks, column c and row r are bit
-// 6c + r, so rising bits are scan order.
+// The three classic coding passes (T.800 D.3), over up to 16 cells of a stripe
+// that are in threadgroup memory: see cells.h. In each, `b` is the sample in
+// hand, as a mask of one bit, `near` is the significance around it, `cx` is its
+// context and `home` is where that is kept.
 //
 // Every turn of these loops uses up a sample, a cell or one of a sample's four
-// phases, whatever the input. In them `?:` stands for a select: a branch would
-// cost every lane of the group both of its sides. Equivalent spellings differ
-// by up to 10% in speed, and unrolling loses.
+// phases, whatever the input, so they always end. In them `?:` is meant to
+// compile to a select, since a branch would cost every lane of the group both
+// of its sides. Equivalent spellings differ by up to 10% in speed, and
+// unrolling makes them slower.
 #pragma once
 
 #include "gpu/kernels/mq.h"
 
 namespace j2k {
 
-enum : u32 {
-  CELL = 15 * ROW, // all of a cell
-  MORE = 1u << 31, // set in every staged cell, clear in the two that end them
-};
-
-FN u32 lowest(u32 mask) {
-  return mask & (0 - mask);
-}
-
-// A cell with its border is 6 by 6 bits, column by column, in hi:lo; its own
-// sample b is at b << 7. A staged word is lo with hi's four bits in place of
-// its lowest four. The left column may have changed since, so it is taken from
-// the previous cell.
-struct Patch {
-  u32 lo, hi;
-};
-FN Patch enter(u32 staged, u32 left_column) {
-  return Patch{(staged & ~15u) | left_column, staged};
-}
-FN Patch advance(Patch p, u32 staged, bool move) {
-  return Patch{
-      move ? p.lo >> 24 | (staged & ~255u) : p.lo, move ? staged : p.hi};
-}
-FN u32 around(Patch p, u32 b) {
-  return funnel_down(p.lo, p.hi, 31 - clz32(b));
-}
-
-// Cells are {significant, negative, candidates, insignificant}. A turn is one
-// zero decision and, after a 1, its sign.
+// Significance propagation (D.3.1). Each turn decides whether one sample
+// becomes significant, and then its sign (D.3.2) if it does. The next sample's
+// context is looked up between the two, to hide the time that this takes.
 FN void propagate(THREAD Lane& l, u32 left_sig, u32 left_neg) {
-  SHARED LaneQuads* at = l.cells;
-  Quad first = at[0][0];
-  Patch sig = enter(first.a, left_sig), neg = enter(first.b, left_neg);
-  u32 all = first.c, open = first.d, b = lowest(all);
-  u32 near = around(sig, b), place = 31 - clz32(b);
+  SHARED LaneCells* at = l.cells;
+  PropagateCell first = as<PropagateCell>(at[0][0]);
+  Bordered sig = enter(first.sig, left_sig), neg = enter(first.neg, left_neg);
+  u32 all = first.todo, open = first.open, b = lowest(all);
+  u32 near = around(sig, b), shift = 31 - clz32(b);
   SHARED u32* home = l.contexts[b ? l.zero[zero_index(near)] : u32(IDLE)];
   u32 cx = *home;
   while (open & MORE) {
     if (l.position >= LIMIT) store_window(l, load_window(l));
     do {
       peek(l);
-      Quad next = at[1][0];
-      u32 s = sign_index(near, funnel_down(neg.lo, neg.hi, place));
+      PropagateCell next = as<PropagateCell>(at[1][0]);
+      u32 s = sign_index(near, funnel_down(neg.lo, neg.hi, shift));
       u32 k = l.chip->sign[s];
       bool flip = l.flip[s], one = decide(l, cx, home);
       u32 hit = one ? b : 0;
-      u32 grown = all | (b * 0xE2 & open); // the neighbours that come later
+      u32 grown = all | (b * LATER_NEIGHBOURS & open);
       all = one ? grown : all;
       sig.lo += hit << 7;
       u32 done = sig.lo, seen = all;
 
-      u32 todo = all & b * ~1u; // bits 24 to 27 belong to the next cell
+      // The samples after b. Bits 24 to 27 belong to the next cell.
+      u32 todo = all & b * ~1u;
       bool move = !(todo & 0xFFFFFF);
-      todo = move ? next.c | (todo >> 24 & next.d) : todo;
+      todo = move ? next.todo | (todo >> 24 & next.open) : todo;
       all = move ? todo : all;
-      open = move ? next.d : open;
-      sig = advance(sig, next.a, move);
+      open = move ? next.open : open;
+      sig = advance(sig, next.sig, move);
       b = lowest(todo);
       near = around(sig, b);
-      place = 31 - clz32(b);
+      shift = 31 - clz32(b);
       u32 z = l.zero[zero_index(near)];
       home = l.contexts[b ? z : u32(IDLE)];
       cx = *home;
 
       SHARED u32* sign = l.contexts[one ? k : u32(IDLE)];
       neg.lo += decide(l, *sign, sign) != flip ? hit << 7 : 0;
-      at[0][0] = Quad{done, neg.lo, seen, 0};
-      neg = advance(neg, next.b, move);
+      at[0][0] = as<Vec4>(DecodedCell{done, neg.lo, seen, 0});
+      neg = advance(neg, next.neg, move);
       at += move;
-    } while (int(open) < 0 && l.position < LIMIT);
+    } while (has_more(open) && l.position < LIMIT);
   }
 }
 
-// Cells are {significant, negative, to do, row 0 of columns that may run}. A
-// turn is one decision: in phase 0 zero coding or a run, in 3 and 2 the
-// position that ends a run, in 1 a sign. The next sample is looked up before it
+// Cleanup (D.3.4). Each turn makes one decision, and `phase` says which:
+//   0     whether a sample becomes significant, or any sample of a run does;
+//   3, 2  the two bits of the row that ends the run;
+//   1     the sign.
+// Names that end in 2 belong to the next sample, which is looked up before it
 // is known to be wanted.
 FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
-  SHARED LaneQuads* at = l.cells;
-  Quad first = at[0][0], next = at[1][0];
-  Patch sig = enter(first.a, left_sig), neg = enter(first.b, left_neg);
-  u32 all = first.c, runs = first.d, b = lowest(all), phase = 0;
-  u32 near = around(sig, b), place = 31 - clz32(b);
+  SHARED LaneCells* at = l.cells;
+  CleanupCell first = as<CleanupCell>(at[0][0]),
+              next = as<CleanupCell>(at[1][0]);
+  Bordered sig = enter(first.sig, left_sig), neg = enter(first.neg, left_neg);
+  u32 all = first.todo, runs = first.runs, b = lowest(all), phase = 0;
+  u32 near = around(sig, b), shift = 31 - clz32(b);
   bool run = runs & b, flip = false;
-  // What a 1 leads to, and what to step over after it.
+  // A 1 leads to phase `found`. The samples still to do are in b * later, which
+  // steps over the whole column of an empty run.
   u32 found = run ? 3 : 1, later = run ? ~15u : ~1u;
   u32 index = b ? l.zero[zero_index(near)] : u32(IDLE);
   SHARED u32* home = l.contexts[run ? u32(RUN) : index];
@@ -105,25 +86,25 @@ FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
     if (l.position >= LIMIT) store_window(l, load_window(l));
     do {
       peek(l);
-      u32 s = sign_index(near, funnel_down(neg.lo, neg.hi, place));
+      u32 s = sign_index(near, funnel_down(neg.lo, neg.hi, shift));
       u32 k = l.chip->sign[s], hit = phase == 1 ? b << 7 : 0;
       sig.lo += hit;
 
       u32 todo = all & b * later;
       bool empty = !todo;
-      todo = empty ? next.c : todo;
-      Patch sig2 = advance(sig, next.a, empty);
-      u32 runs2 = empty ? next.d : runs, b2 = lowest(todo);
+      todo = empty ? next.todo : todo;
+      Bordered sig2 = advance(sig, next.sig, empty);
+      u32 runs2 = empty ? next.runs : runs, b2 = lowest(todo);
       u32 near2 = around(sig2, b2), z = l.zero[zero_index(near2)];
-      // The column to the left must still be clear.
+      // A run needs the column to its left to be insignificant still.
       bool run2 = (runs2 & b2) && !(near2 & 63);
 
       bool one = decide(l, cx, home);
       neg.lo += one != flip ? hit : 0;
       flip = l.chip->flip[s];
-      at[0][0].a = sig.lo;
-      at[0][0].b = neg.lo;
-      // `near` stays right: in a run it is empty on every row.
+      set_sig(at[0][0], sig.lo);
+      set_neg(at[0][0], neg.lo);
+      // This moves down a run. `near` is empty on all its rows, so it can stay.
       b = phase > 1 && one ? b << (phase - 1) : b;
       phase = phase ? phase - 1 : one ? found : 0;
 
@@ -132,23 +113,25 @@ FN void clean_up(THREAD Lane& l, u32 left_sig, u32 left_neg) {
       u32 sign = phase > 1 ? u32(UNIFORM) : k;
       home = l.contexts[go ? zero : sign];
       cx = *home;
-      sig = Patch{go ? sig2.lo : sig.lo, go ? sig2.hi : sig.hi};
-      neg = advance(neg, next.b, move);
+      sig = Bordered{go ? sig2.lo : sig.lo, go ? sig2.hi : sig.hi};
+      neg = advance(neg, next.neg, move);
       all = move ? todo : all;
       runs = go ? runs2 : runs;
       b = go ? b2 : b;
       near = go ? near2 : near;
-      place = go ? 31 - clz32(b2) : place;
+      shift = go ? 31 - clz32(b2) : shift;
       found = run2 ? 3 : 1;
       later = go && run2 ? ~15u : ~1u;
       at += move;
-      next = at[1][0];
-    } while (int(runs) < 0 && l.position < LIMIT);
+      next = as<CleanupCell>(at[1][0]);
+    } while (has_more(runs) && l.position < LIMIT);
   }
 }
 
-FN u32 refine_one(THREAD Lane& l, Quad cell, u32 b) {
-  bool old = cell.b & b, beside = cell.c & b, alone = b & ~cell.b & ~cell.c;
+// Returns b if its next bit is 1. If b is 0, it decodes nothing.
+FN u32 refine_one(THREAD Lane& l, RefineCell cell, u32 b) {
+  bool old = cell.refined & b, beside = cell.beside & b;
+  bool alone = b & ~cell.refined & ~cell.beside;
   u32 cx = old ? l.old : beside ? l.beside : alone ? l.alone : 0;
   Decision d = decide(l, cx);
   cx = d.moved ? d.next : cx;
@@ -158,28 +141,27 @@ FN u32 refine_one(THREAD Lane& l, Quad cell, u32 b) {
   return d.bit ? b : 0;
 }
 
-// Cells are {to do, refined before, else beside a significant sample, result}.
-// A turn is up to two samples of one cell.
+// Magnitude refinement (D.3.3). Each turn takes up to two samples of one cell.
 FN void refine(THREAD Lane& l) {
-  SHARED LaneQuads* at = l.cells;
-  Quad cell = at[0][0];
-  while (cell.b & MORE) {
+  SHARED LaneCells* at = l.cells;
+  RefineCell cell = as<RefineCell>(at[0][0]);
+  while (cell.refined & MORE) {
     if (l.position >= LIMIT) store_window(l, load_window(l));
     do {
       peek(l);
-      Quad next = at[1][0];
+      RefineCell next = as<RefineCell>(at[1][0]);
       UNROLL for (u32 i = 0; i < 2; i++) {
-        u32 b = lowest(cell.a);
-        cell.a ^= b;
-        cell.d |= refine_one(l, cell, b);
+        u32 b = lowest(cell.todo);
+        cell.todo ^= b;
+        cell.bits |= refine_one(l, cell, b);
       }
-      at[0][0].d = cell.d;
-      bool move = !cell.a;
-      cell = Quad{
-          move ? next.a : cell.a, move ? next.b : cell.b,
-          move ? next.c : cell.c, move ? next.d : cell.d};
+      set_bits(at[0][0], cell.bits);
+      bool move = !cell.todo;
+      cell = RefineCell{
+          move ? next.todo : cell.todo, move ? next.refined : cell.refined,
+          move ? next.beside : cell.beside, move ? next.bits : cell.bits};
       at += move;
-    } while (int(cell.b) < 0 && l.position < LIMIT);
+    } while (has_more(cell.refined) && l.position < LIMIT);
   }
 }
 

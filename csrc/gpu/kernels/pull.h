@@ -7,13 +7,13 @@
 
 namespace j2k {
 
-// `ready` counts the Quads that the host has written. It reaches `count`
+// `ready` counts the Vec4s that the host has written. It reaches `count`
 // whatever else happens, since the threads that write them wait for nothing.
 template <int GROUP>
 FN void pull(const u8* host, u32* out, u32 count) {
-  const Quad* from = (const Quad*)host;
-  const u32* ready = &from[count].a;
-  Quad* to = (Quad*)out;
+  const Vec4* from = (const Vec4*)host;
+  const u32* ready = &from[count].x;
+  Vec4* to = (Vec4*)out;
   const u32 STEP = 8 * GROUP;
   __shared__ u32 seen;
   u32 known = 0;
@@ -34,13 +34,13 @@ FN void pull(const u8* host, u32* out, u32 count) {
       __syncthreads();
       known = seen;
     }
-    Quad quads[8];
+    Vec4 vec4s[8];
     UNROLL for (u32 i = 0; i < 8; ++i) {
-      quads[i] = from[min(start + i * GROUP + threadIdx.x, end - 1)];
+      vec4s[i] = from[min(start + i * GROUP + threadIdx.x, end - 1)];
     }
     UNROLL for (u32 i = 0; i < 8; ++i) {
       u32 at = start + i * GROUP + threadIdx.x;
-      if (at < end) to[at] = quads[i];
+      if (at < end) to[at] = vec4s[i];
     }
   }
 }

@@ -1,7 +1,7 @@
-// SigProp and MagRef of an HT block, on the coefficients of its cleanup pass.
-// A team of 16 lanes takes a block, stripe by stripe, and each lane has the
-// cell of 4 by 4 samples that it wrote in magsgn.h. In a cell's masks, column c
-// and row r are bit 6c + r.
+// The SigProp and MagRef passes of an HT block (T.814 7.4 and 7.5), which
+// update the coefficients of its cleanup pass in place. A team of 16 lanes
+// takes a block, stripe by stripe, and each lane takes the cell that it wrote
+// in magsgn.h. See ROW in common.h for a cell's masks.
 #pragma once
 
 #include "gpu/kernels/common.h"
@@ -9,7 +9,9 @@
 
 namespace j2k {
 
-// What the two passes say of one cell. Signs and bits are in scan order.
+// What the two passes say of one cell: the samples that SigProp found to be
+// significant, their signs, and the MagRef bits. The last two are in scan
+// order.
 struct Refinement {
   u32 found, signs, bits;
 };
@@ -21,16 +23,16 @@ struct RefinementReader {
   u32 left; // the previous cell's last column, with its border
 
   // `tall` is the cell's significance with the rows above and below, and
-  // `right` the next cell's.
+  // `right` the next cell's. `both` says that the block has MagRef too.
   FN Refinement read(u32 tall, u32 right, u32 inside, bool both) THREAD {
     u64 patch = left | u64(tall) << 6 | u64(right & 63) << 30;
     u64 three = patch | patch >> 1 | patch >> 2;
     u32 own = tall >> 1 & inside, open = inside & ~own, found = 0;
     u32 todo = u32(three | three >> 6 | three >> 12) & open;
     while (todo) {
-      u32 b = todo & (0 - todo);
+      u32 b = lowest(todo);
       todo ^= b;
-      if (sigprop.take(1)) found |= b, todo |= b * 0xE2 & open;
+      if (sigprop.take(1)) found |= b, todo |= b * LATER_NEIGHBOURS & open;
     }
     left = (tall | found << 1) >> 18;
     u32 signs = sigprop.take(popcount32(found));
@@ -39,7 +41,7 @@ struct RefinementReader {
 };
 
 // The samples of a block in the cell at (x, y).
-FN u32 inside_mask(Place place, u32 x, u32 y) {
+FN u32 inside_mask(BlockTarget place, u32 x, u32 y) {
   if (x >= place.width || y >= place.height) return 0;
   u32 rows = 15u >> (4 - min(place.height - y, 4u));
   return rows * ROW & 0xFFFFFFu >> 6 * (4 - min(place.width - x, 4u));
@@ -58,15 +60,15 @@ FN u32 significance(DEVICE const C* cell, u32 pitch, u32 inside) {
 // `changed` are the samples that were found or have a MagRef bit.
 template <class C>
 FN void update(DEVICE C* cell, HtJob job, Refinement r, u32 changed) {
-  u32 halve = job.flags >> 3, unit = 1u << (job.low - 1);
+  u32 halve = job.flags / HT_REVERSIBLE, unit = 1u << (job.low - 1);
   for (; changed; changed &= changed - 1) {
-    u32 b = changed & (0 - changed), bit = 31 - clz32(b);
+    u32 b = lowest(changed), bit = 31 - clz32(b);
     DEVICE C* sample = cell + (bit % 6 * job.place.pitch + bit / 6);
     u32 old = u32(i32(*sample)), doubled = 3 * unit;
     bool negative = i32(old) < 0;
     if (r.found & b) {
       negative = r.signs & 1, r.signs >>= 1;
-    } else { // The middle moves to that of the upper or the lower half.
+    } else { // It moves to the middle of the upper or lower half of its range.
       doubled = ((negative ? 0 - old : old) << halve) +
                 (r.bits & 1 ? unit : 0 - unit);
       r.bits >>= 1;
@@ -75,9 +77,9 @@ FN void update(DEVICE C* cell, HtJob job, Refinement r, u32 changed) {
   }
 }
 
-// An HT job with refinement passes has their length in the Quad before it.
+// An HT job with refinement passes has their length in the Vec4 before it.
 FN u32 refinement_bytes(Call call, HtJob job) {
-  return call.tables[job.coded / 16 - 1].a;
+  return call.tables[job.coded / 16 - 1].x;
 }
 
 template <class C>
@@ -86,8 +88,8 @@ FN void refine_ht(Call call, Section section) {
   u32 index = (call.id - 32 * section.first_group) / 16;
   HtJob job = jobs_of<HtJob>(call, section)[min(index, section.count - 1)];
   if (index >= section.count) job.place.height = 0;
-  Place place = job.place;
-  bool both = (job.flags & 3) == 3, causal = job.flags & 4;
+  BlockTarget place = job.place;
+  bool both = (job.flags & HT_PASSES) == 3, causal = job.flags & HT_CAUSAL;
   DEVICE const u8* bytes =
       (DEVICE const u8*)call.tables + (job.coded + (job.sizes & 0xFFFF));
   RefinementReader reader;

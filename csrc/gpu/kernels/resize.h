@@ -7,10 +7,6 @@
 
 namespace j2k {
 
-struct alignas(8) Filtered {
-  float sum, absent;
-};
-
 FN void resize(Call call) {
   Section section = call.launch->sections[0];
   if (call.id >= section.lanes) return;

@@ -27,7 +27,7 @@ FN void store_elements(DEVICE u32* out, u32 at, u32 size, Four e) {
     ((DEVICE Pack<u32, 2>*)out)[at / 4] =
         Pack<u32, 2>{{low_halves(e.v[0], e.v[1]), low_halves(e.v[2], e.v[3])}};
   } else {
-    ((DEVICE Quad*)out)[at / 4] = Quad{e.v[0], e.v[1], e.v[2], e.v[3]};
+    ((DEVICE Vec4*)out)[at / 4] = Vec4{e.v[0], e.v[1], e.v[2], e.v[3]};
   }
 }
 
@@ -38,8 +38,7 @@ FN void encode_all(THREAD Array<Four, NC>& e, u32 type) {
   }
 }
 
-// element() of each rounded and centred sample, with the choices made once for
-// all.
+// Does element() to each sample, but branches on the format only once.
 template <int NC>
 FN void to_elements(
     THREAD Array<Four, NC>& e, DEVICE const Outlet* outlet, Format format) {

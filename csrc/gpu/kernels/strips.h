@@ -1,7 +1,9 @@
-// One wavelet level, lifted in registers. A lane owns N columns and marches
-// down a strip of rows. The strips of all jobs form one flat run of lanes; a
-// SIMD group takes 30 of them and a halo lane at each end. Edges mirror by
-// selection, so a neighbour from another strip is harmless.
+// One wavelet level (T.800 F.3.2), lifted in registers. A lane takes N columns
+// of a strip of rows, goes down them, and gets the columns on either side from
+// the lanes beside it. The lanes of all strips of all jobs are numbered in one
+// sequence. A SIMD group takes 30 of them, and its two outer lanes only repeat
+// the work of their neighbours in other groups. At the edge of a level a lane
+// mirrors its own samples, so it never uses those of another strip.
 #pragma once
 
 #include "gpu/kernels/store.h"
@@ -28,7 +30,8 @@ FN void from_bits(THREAD float& x, u32 bits) {
   x = float_of(bits);
 }
 
-// The sample that a word of `samples` stands for.
+// The sample that a word of `samples` stands for. It is `computed` if it comes
+// from the level before, and otherwise it is a quantised coefficient.
 FN void dequantise(THREAD i32& x, u32 bits, Samples samples, bool computed) {
   x = i32(bits);
 }
@@ -43,7 +46,8 @@ FN u32 mirror(i32 i, u32 n) {
   return min(r, period - r);
 }
 
-// `first` and `last` are the indices, in this lane, of the row's end samples.
+// Lifts a row. `first` and `last` are the indices, in this lane, of the row's
+// end samples.
 template <class T, int N>
 FN void lift_across(THREAD Array<T, N>& r, i32 first, i32 last) {
   UNROLL for (int s = 0; s < Wavelet<T>::STEPS; ++s) {
@@ -59,7 +63,8 @@ FN void lift_across(THREAD Array<T, N>& r, i32 first, i32 last) {
   }
 }
 
-// Takes a column's next pair of samples; returns the pair STEPS / 2 above it.
+// Lifts a column. It takes the next pair of samples, and leaves in their place
+// the finished pair that is STEPS / 2 pairs above.
 template <class T>
 FN void lift_down(
     THREAD Array<T, Wavelet<T>::STEPS>& state, THREAD T& even, THREAD T& odd) {
@@ -69,8 +74,9 @@ FN void lift_down(
   }
 }
 
-// Reads band column x / 2 on, of the rows `even` and `odd` of the level, into
-// those two rows. All loads are issued before any is used.
+// Interleaves the four bands into N columns, from x, of the level's rows `even`
+// and `odd`.
+// All loads are issued before any is used.
 template <class C, class T, int N, int NC>
 FN void load_rows(
     Call call, DEVICE const Lift<NC>* job, u32 x, u32 even, u32 odd,
@@ -143,8 +149,10 @@ FN void put(
 template <class T, int N, int NC, class Job, bool PACKED, class NARROW>
 FN void lift_strips(Call call, Section section) {
   const i32 LAG = Wavelet<T>::STEPS / 2;
-  i32 place = i32((call.id / 32 - section.first_group) * 30 + call.id % 32) - 1;
-  bool live = call.id % 32 - 1 < 30 && u32(place) < section.lanes;
+  i32 place =
+      i32((call.id / 32 - section.first_group) * STRIP_LANES + call.id % 32) -
+      1;
+  bool live = call.id % 32 - 1 < STRIP_LANES && u32(place) < section.lanes;
   u32 lane = min(u32(max(place, 0)), section.lanes - 1);
   DEVICE const Job* whole = find_job<Job>(call, section, lane);
   DEVICE const Lift<NC>* job = (DEVICE const Lift<NC>*)whole;

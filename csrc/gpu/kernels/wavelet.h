@@ -1,5 +1,6 @@
-// The wavelet kernel: one level of every plane, counted back from its last, and
-// whatever else ends in the same buffer. `first` has the coefficients, and
+// The wavelet kernel (T.800 F.3). A launch lifts one level of every plane,
+// counted back from its last, and does whatever else writes to the same buffer.
+// `first` has the coefficients, and
 // `second` the previous launch's result.
 #pragma once
 
@@ -15,10 +16,11 @@ FN u32 load_word(Call call, Samples samples, u32 x, u32 y) {
   return u32(i32(((DEVICE const i16*)call.first)[at]));
 }
 
+// A signal of one sample at an odd position is halved (T.800 F.3.6).
 FN void halve(THREAD i32& x) {
   x /= 2;
 }
-FN void halve(THREAD float& x) {} // it is in the scale
+FN void halve(THREAD float& x) {} // for 9/7, the scale has done it
 
 // A level that is one sample wide or high. A thread lifts the nine samples that
 // its own depends on.
@@ -59,7 +61,8 @@ FN void lift_chain(Call call, Section section, u32 lane) {
     DEVICE const Link* link = jobs_of<Link>(call, own);
     own.lanes = link->lanes;
     bool thin = link->thin;
-    for (u32 group = 0; group * (thin ? 32 : 30) < own.lanes; ++group) {
+    for (u32 group = 0; group * (thin ? 32 : u32(STRIP_LANES)) < own.lanes;
+         ++group) {
       call.id = 32 * group + lane % 32;
       if (!thin) {
         lift_strips<T, COLUMNS, 1, Lift<1>, false, NARROW>(call, own);
@@ -153,7 +156,8 @@ FN void fill(Call call, Section section, u32 lane) {
   }
 }
 
-// For 9/7, `kind` and the bits of KINDS are less by REAL.
+// Each 9/7 kind is its 5/3 kind + REAL. The caller subtracts that, and shifts
+// KINDS to match, so this dispatch serves both wavelets.
 template <class T, u32 KINDS, int COLUMNS, bool PACKED, class NARROW>
 FN void level(Call call, u32 kind, Section section, u32 lane) {
   if (is<KINDS>(kind, LIFT_INNER)) {

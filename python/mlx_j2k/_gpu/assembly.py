@@ -9,7 +9,7 @@ from .._devices import Stream
 
 
 class Assembly:
-    """Cuts the parts' flat outputs into `arrays`, one for each group."""
+    """Cuts the sub-batches' flat outputs into `arrays`, one for each group."""
 
     def __init__(self, job: Job) -> None:
         self.arrays: list[mx.array] = []
@@ -19,7 +19,7 @@ class Assembly:
         self._rows: list[mx.array] = []  # of an image that is not complete yet
 
     def add(
-        self, words: mx.array, runs: list[list[int]], stream: Stream
+        self, words: mx.array, outputs: list[list[int]], stream: Stream
     ) -> list[mx.array]:
         """Returns the arrays that it made, for the caller to evaluate."""
         axis, start, made = 2 if self._job.plan.planar else 1, 0, []
@@ -31,7 +31,7 @@ class Assembly:
                 made.append(arrays[0])
             return arrays.pop()
 
-        for group, images, rows in runs:
+        for group, images, rows in outputs:
             whole = self._shapes[group]
             shape = [images, *whole[1:]]
             shape[axis] = rows

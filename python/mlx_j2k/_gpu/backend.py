@@ -34,18 +34,18 @@ class Gpu:
         return self.checks.ready(self.launcher().transfer_variants)
 
     def stage(self, job: Job) -> Start:
-        launcher, parts = self._split(job)
-        self.checks.require(launcher.variants(parts))
-        return launcher.stage(job, parts)
+        launcher, sub_batches = self._split(job)
+        self.checks.require(launcher.variants(sub_batches))
+        return launcher.stage(job, sub_batches)
 
     def stage_if_ready(self, job: Job) -> Start | None:
         """Gives None while another thread compiles and checks the job's kernels."""
-        launcher, parts = self._split(job)
-        ready = self.checks.ready(launcher.variants(parts))
-        return launcher.stage(job, parts) if ready else None
+        launcher, sub_batches = self._split(job)
+        ready = self.checks.ready(launcher.variants(sub_batches))
+        return launcher.stage(job, sub_batches) if ready else None
 
-    def _split(self, job: Job) -> tuple[Launcher, list[_core.Part]]:
+    def _split(self, job: Job) -> tuple[Launcher, list[_core.SubBatch]]:
         launcher = self.launcher(job.kernel)
-        if job.nbytes > launcher.limits.memory:
+        if job.nbytes > launcher.hardware.memory:
             raise too_large(job.nbytes)
         return launcher, launcher.split(job)

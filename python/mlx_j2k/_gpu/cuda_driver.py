@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 
-class Limits(NamedTuple):
+class Attributes(NamedTuple):
     threads: int
     shared_memory: int
     lanes: int
@@ -32,8 +32,8 @@ def _attribute(device: int, attribute: int) -> int:
 
 
 @cache
-def limits(device: int) -> Limits:
-    return Limits(*(_attribute(device, attribute) for attribute in (1, 8, 10, 16)))
+def attributes(device: int) -> Attributes:
+    return Attributes(*(_attribute(device, attribute) for attribute in (1, 8, 10, 16)))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The parts that a GPU is working on, each on a stream of its own."""
+"""The sub-batches that a GPU is working on, each on a stream of its own."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ MOST_FLIGHTS = 8
 
 
 class Flight:
-    """A part whose kernels have been launched.
+    """A sub-batch whose kernels have been launched.
 
     On CUDA it has the pinned buffer that they read and report to, and on Metal
     the array of their status bytes.
@@ -22,16 +22,16 @@ class Flight:
     def __init__(
         self,
         resources: Resources,
-        part: _core.Part,
+        sub_batch: _core.SubBatch,
         last: mx.array,
         status: mx.array | None,
         pinned: memoryview | None,
     ) -> None:
         self._resources = resources
-        self._held: tuple[_core.Part, mx.array, mx.array | None] | None
-        self._held = part, last, status
+        self._held: tuple[_core.SubBatch, mx.array, mx.array | None] | None
+        self._held = sub_batch, last, status
         self._pinned = pinned
-        self._done_offset = part.done_offset
+        self._done_offset = sub_batch.done_offset
         self._lock = threading.Lock()
         self._outcome: list[int] | RuntimeError = []
         with resources.lock:
@@ -52,14 +52,14 @@ class Flight:
         with self._lock:
             if not self._held:
                 return
-            (part, last, status), pinned = self._held, self._pinned
+            (sub_batch, last, status), pinned = self._held, self._pinned
             try:
                 if pinned:
-                    part.await_signal(pinned)
+                    sub_batch.await_signal(pinned)
                 mx.eval(last)
-                reports = pinned[part.status_offset :] if pinned else status
+                reports = pinned[sub_batch.status_offset :] if pinned else status
                 if reports is not None:
-                    self._outcome = part.corrupt_images(reports)
+                    self._outcome = sub_batch.corrupt_images(reports)
             except RuntimeError as error:  # which is for the batch's owner to hear
                 self._outcome, pinned = error, None
             self._held = self._pinned = None
@@ -74,7 +74,7 @@ class Flight:
 
 
 class Flights:
-    """At most MOST_FLIGHTS parts, which take at most `budget` bytes between them.
+    """At most MOST_FLIGHTS sub-batches, which take at most `budget` bytes between them.
 
     A decode reads no array, and its result is evaluated, so any stream will do.
     Ours let batches overlap, and keep a failure away from the model's stream.
@@ -88,7 +88,7 @@ class Flights:
 
     @property
     def busy(self) -> bool:
-        """Whether any part has not been waited for, as in a stream of batches."""
+        """Whether any sub-batch has not been waited for, as in a stream of batches."""
         return not all(flight.has_landed for flight, _ in list(self._flying.values()))
 
     def launch(self, size: int, launch: Callable[[Stream], Flight]) -> Flight:

@@ -123,7 +123,7 @@ class Variant:
         return value
 
 
-class Launch(NamedTuple):
+class LaunchArguments(NamedTuple):
     inputs: Sequence[mx.array]  # the tables, then two earlier results
     header: int
     threads: int
@@ -133,7 +133,7 @@ class Launch(NamedTuple):
 
 
 # Returns the output, and on Metal the status bytes too.
-Launchable = Callable[[Variant, Launch, KernelOptions, Stream], list[mx.array]]
+Launchable = Callable[[Variant, LaunchArguments, KernelOptions, Stream], list[mx.array]]
 
 
 @cache
@@ -166,7 +166,10 @@ def metal(spec: Spec) -> Launchable:
     )
 
     def run(
-        variant: Variant, launch: Launch, options: KernelOptions, stream: Stream
+        variant: Variant,
+        launch: LaunchArguments,
+        options: KernelOptions,
+        stream: Stream,
     ) -> list[mx.array]:
         group = variant.threads
         # MLX would put an input of under 8 elements in another address space.
@@ -252,7 +255,7 @@ def compile_cuda(variants: set[Variant], architecture: str) -> None:
 
 def cuda(
     variant: Variant,
-    launch: Launch,
+    launch: LaunchArguments,
     options: KernelOptions,
     stream: Stream,
     architecture: str,

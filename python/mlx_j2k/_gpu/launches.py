@@ -1,4 +1,4 @@
-"""Runs a plan on a GPU: splits it into parts, stages each, and launches its kernels."""
+"""Runs a plan on a GPU: splits it into sub-batches, and stages and launches each."""
 
 import time
 from contextlib import suppress
@@ -19,16 +19,16 @@ from .._resources import Resources
 from . import cuda_driver, kernels
 from .assembly import Assembly
 from .flights import Flight, Flights
-from .kernels import PULL, SIGNAL, SPECS, Launch, Spec, Variant
+from .kernels import PULL, SIGNAL, SPECS, LaunchArguments, Spec, Variant
 
 
 class Budget(NamedTuple):
-    """How much one run of launches may take on. A larger batch is split."""
+    """How much one sub-batch may take on. A larger batch is split."""
 
     piece_samples: int
-    part_bytes: int
-    part_coded_bytes: int
-    part_classic_bytes: int
+    device_bytes: int
+    coded_bytes: int
+    classic_bytes: int
 
 
 # macOS ends command buffers that hold the GPU for long, so Metal's are smaller.
@@ -38,7 +38,9 @@ BUDGETS = {
 }
 
 
-class Limits(NamedTuple):
+class Hardware(NamedTuple):
+    """What all sessions share of one GPU."""
+
     device: int
     memory: int
     schedulers: int
@@ -52,7 +54,7 @@ def default_template(group: int) -> Template:
 
 
 @cache
-def _limits(backend: str, index: int) -> Limits:
+def _hardware(backend: str, index: int) -> Hardware:
     device = mx.Device(_devices.gpu_device().type, index)
     info = _devices.info_for(backend, device)
     if not info.min_subgroup_size == info.max_subgroup_size == 32:
@@ -63,11 +65,11 @@ def _limits(backend: str, index: int) -> Limits:
     # Apple GPUs have too few schedulers for thin groups to pay.
     schedulers, architecture = 0, ""
     if backend == "cuda":
-        schedulers = 4 * cuda_driver.limits(index).multiprocessors
+        schedulers = 4 * cuda_driver.attributes(index).multiprocessors
         architecture = cuda_driver.architecture(index)
     memory = _devices.memory_of(device)
-    flights = Flights(device, min(memory // 4, 2 * BUDGETS[backend].part_bytes))
-    return Limits(index, memory, schedulers, architecture, defaults, flights)
+    flights = Flights(device, min(memory // 4, 2 * BUDGETS[backend].device_bytes))
+    return Hardware(index, memory, schedulers, architecture, defaults, flights)
 
 
 def _rounded(words: int) -> int:
@@ -95,9 +97,9 @@ class Launcher:
         self._resources = resources
         self._backend = backend
         self._options = options
-        self.limits = _limits(backend, index)
-        self.flights = self.limits.flights
-        self.template = self.limits.defaults
+        self.hardware = _hardware(backend, index)
+        self.flights = self.hardware.flights
+        self.template = self.hardware.defaults
         for name, value in options.template_args:
             kept = (pair for pair in self.template if pair[0] != name)
             self.template = (*kept, (name, value))
@@ -119,7 +121,7 @@ class Launcher:
             self._variants[spec, kinds] = variant
         return variant
 
-    def split(self, job: Job) -> list[_core.Part]:
+    def split(self, job: Job) -> list[_core.SubBatch]:
         began = time.perf_counter()
         budget, template = BUDGETS[self._backend], dict(self.template)
         # Thin SIMD groups shorten a batch only if it has the GPU to itself.
@@ -128,10 +130,10 @@ class Launcher:
             return _core.split(
                 job.plan,
                 self._resources.pool,
-                min(budget.part_bytes, self.limits.memory // 8),
-                budget.part_coded_bytes,
-                budget.part_classic_bytes,
-                self.limits.schedulers if alone else 0,
+                min(budget.device_bytes, self.hardware.memory // 8),
+                budget.coded_bytes,
+                budget.classic_bytes,
+                self.hardware.schedulers if alone else 0,
                 8 if template["COLUMNS"] == 8 else 4,
                 template["NARROW"] == mx.int16,
             )
@@ -141,45 +143,46 @@ class Launcher:
         finally:
             self._resources.lap("lay out", began)
 
-    def variants(self, parts: list[_core.Part]) -> set[Variant]:
-        """The kernels that these parts need."""
+    def variants(self, sub_batches: list[_core.SubBatch]) -> set[Variant]:
+        """The kernels that these sub-batches need."""
         return self.transfer_variants | {
             self.variant(SPECS[kernel], kinds)
-            for part in parts
-            for kernel, kinds, *_ in part.steps()
+            for sub_batch in sub_batches
+            for kernel, kinds, *_ in sub_batch.launches()
         }
 
-    def stage(self, job: Job, parts: list[_core.Part]) -> Start:
+    def stage(self, job: Job, sub_batches: list[_core.SubBatch]) -> Start:
         """A Loader's worker copies the data, and leaves the loop only the launches.
 
         Otherwise the kernels are launched first, and follow the copying.
         """
         filled = None
-        if job.step_seconds is not None and self._backend == "cuda" and len(parts) == 1:
-            filled = self.pinned(parts[0].status_offset + parts[0].status_bytes)
-            parts[0].fill(filled, self._resources.pool, job.disposable)
-        return partial(self._start, job, parts, filled)
+        in_loader = job.step_seconds is not None
+        if in_loader and self._backend == "cuda" and len(sub_batches) == 1:
+            filled = self.pinned(sub_batches[0].staging_bytes)
+            sub_batches[0].fill(filled, self._resources.pool, job.disposable)
+        return partial(self._start, job, sub_batches, filled)
 
     def pinned(self, size: int) -> memoryview:
         """CUDA only: pinned memory, to be given back to the session as "pinned"."""
-        allocate = partial(cuda_driver.pinned, self.limits.device)
+        allocate = partial(cuda_driver.pinned, self.hardware.device)
         return self._resources.take("pinned", size, allocate)
 
-    def pull(self, pinned: memoryview, quads: int, stream: Stream) -> mx.array:
+    def pull(self, pinned: memoryview, vec4s: int, stream: Stream) -> mx.array:
         """CUDA only: pinned memory as an array of words. See kernels/pull.h."""
-        threads = min(quads // 8 + 1, 32 * PULL.group)
+        threads = min(vec4s // 8 + 1, 32 * PULL.group)
         address = cuda_driver.address_of(pinned)
-        launch = Launch((), quads, threads, _rounded(4 * quads), address)
+        launch = LaunchArguments((), vec4s, threads, _rounded(4 * vec4s), address)
         return self.launch(PULL, 0, launch, stream)[0]
 
     def launch(
-        self, spec: Spec, kinds: int, launch: Launch, stream: Stream
+        self, spec: Spec, kinds: int, launch: LaunchArguments, stream: Stream
     ) -> list[mx.array]:
         variant = self.variant(spec, kinds)
-        known, key = self._resources.kernels, (variant.family, self.limits.device)
+        known, key = self._resources.kernels, (variant.family, self.hardware.device)
         kernel: kernels.Launchable | None = known.get(key)
         if kernel is None:
-            cuda = partial(kernels.cuda, architecture=self.limits.architecture)
+            cuda = partial(kernels.cuda, architecture=self.hardware.architecture)
             kernel = known[key] = (
                 cuda if self._backend == "cuda" else kernels.metal(spec)
             )
@@ -189,7 +192,7 @@ class Launcher:
         return kernel(variant, launch, self._options, stream)
 
     def _start(
-        self, job: Job, parts: list[_core.Part], filled: memoryview | None
+        self, job: Job, sub_batches: list[_core.SubBatch], filled: memoryview | None
     ) -> Finish:
         resources, began = self._resources, time.perf_counter()
         assembly, alone = Assembly(job), not self.flights.busy
@@ -199,12 +202,13 @@ class Launcher:
             not isinstance(asked, mx.Device) and asked.device == self.flights.device
         )
 
-        def fly(part: _core.Part, own: Stream) -> Flight:
+        def fly(sub_batch: _core.SubBatch, own: Stream) -> Flight:
             stream = asked if theirs else own
-            return self._fly(job, part, filled, assembly, stream, alone)
+            return self._fly(job, sub_batch, filled, assembly, stream, alone)
 
         flights = [
-            self.flights.launch(part.device_bytes, partial(fly, part)) for part in parts
+            self.flights.launch(sub_batch.device_bytes, partial(fly, sub_batch))
+            for sub_batch in sub_batches
         ]
         resources.lap("copy and launch", began)
 
@@ -220,34 +224,36 @@ class Launcher:
     def _fly(
         self,
         job: Job,
-        part: _core.Part,
+        sub_batch: _core.SubBatch,
         filled: memoryview | None,
         assembly: Assembly,
         stream: Stream,
         alone: bool,
     ) -> Flight:
-        """Fills a part's buffer, unless a worker has, and launches its kernels."""
-        size, on_cuda = part.status_offset + part.status_bytes, self._backend == "cuda"
+        """Fills a sub-batch's buffer, unless a worker has, and launches its kernels."""
+        size, on_cuda = sub_batch.staging_bytes, self._backend == "cuda"
         buffer = (filled or self.pinned(size)) if on_cuda else _shared_words(size)
 
         def launch() -> Flight:
             if isinstance(buffer, mx.array):
-                output, status = self._launch_all(part, buffer, 0, stream, alone)
-                mx.async_eval(output, assembly.add(output, part.runs(), stream))
-                return Flight(self._resources, part, output, status, None)
+                output, status = self._launch_all(sub_batch, buffer, 0, stream, alone)
+                mx.async_eval(output, assembly.add(output, sub_batch.outputs(), stream))
+                return Flight(self._resources, sub_batch, output, status, None)
             address = cuda_driver.address_of(buffer)
-            tables = self.pull(buffer, part.quads, stream)
-            output, _ = self._launch_all(part, tables, address, stream, alone)
-            signal = Launch([output] * 3, 0, 1, 1, address + part.done_offset)
+            tables = self.pull(buffer, sub_batch.vec4s, stream)
+            output, _ = self._launch_all(sub_batch, tables, address, stream, alone)
+            signal = LaunchArguments(
+                [output] * 3, 0, 1, 1, address + sub_batch.done_offset
+            )
             (last,) = self.launch(SIGNAL, 0, signal, stream)
-            mx.async_eval(last, assembly.add(output, part.runs(), stream))
-            return Flight(self._resources, part, last, None, buffer)
+            mx.async_eval(last, assembly.add(output, sub_batch.outputs(), stream))
+            return Flight(self._resources, sub_batch, last, None, buffer)
 
         try:
             if filled:
                 return launch()
             # Only CUDA's first kernel can wait for the bytes that are still to come.
-            return part.fill(
+            return sub_batch.fill(
                 buffer, self._resources.pool, job.disposable, launch, on_cuda
             )
         except BaseException:
@@ -257,26 +263,26 @@ class Launcher:
 
     def _launch_all(
         self,
-        part: _core.Part,
+        sub_batch: _core.SubBatch,
         tables: mx.array,
         address: int,
         stream: Stream,
         alone: bool,
     ) -> tuple[mx.array, mx.array | None]:
-        """Returns the part's output, and on Metal its status bytes."""
-        address += part.status_offset
+        """Returns the sub-batch's output, and on Metal its status bytes."""
+        address += sub_batch.status_offset
         # A launch that has no use for an earlier result is given the tables.
         first = second = tables
-        status, steps = None, part.steps()
-        for number, (kernel, kinds, header, threads, words) in enumerate(steps, 1):
+        status, launches = None, sub_batch.launches()
+        for number, (kernel, kinds, header, threads, words) in enumerate(launches, 1):
             decodes_blocks = kernel is Kernel.classic or kernel is Kernel.ht
-            launch = Launch(
+            launch = LaunchArguments(
                 [tables] * 3 if decodes_blocks else [tables, first, second],
                 header,
                 threads,
-                words if number == len(steps) else _rounded(words),
+                words if number == len(launches) else _rounded(words),
                 address,
-                part.status_bytes if kernel is Kernel.coefficients else 0,
+                sub_batch.status_bytes if kernel is Kernel.coefficients else 0,
             )
             outputs = self.launch(SPECS[kernel], kinds, launch, stream)
             if kernel is Kernel.coefficients:

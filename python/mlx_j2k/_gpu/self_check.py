@@ -88,14 +88,17 @@ def _ready_pixels() -> Image:
     return stack([enlarged, small], nodata=[None, 10])
 
 
-def jobs_of(variant: Variant, trial: Trial, part: _core.Part) -> set[tuple[Any, ...]]:
+def jobs_of(
+    variant: Variant, trial: Trial, sub_batch: _core.SubBatch
+) -> set[tuple[Any, ...]]:
     """What the trial would show of the variant: kinds, widths and ways of storing."""
-    steps, is_ready = part.steps(), trial.name == _READY
+    launches, is_ready = sub_batch.launches(), trial.name == _READY
     # The last wavelet launch stores the samples, for the user or for a resize.
-    storing = len(steps) - 1 - sum(step[0] is _core.Kernel.resize for step in steps)
+    resizes = sum(kernel is _core.Kernel.resize for kernel, *_ in launches)
+    storing = len(launches) - 1 - resizes
     return {
-        (kind, (part.narrow, is_ready), trial.options if i >= storing else -1)
-        for i, (kernel, kinds, *_) in enumerate(steps)
+        (kind, (sub_batch.narrow, is_ready), trial.options if i >= storing else -1)
+        for i, (kernel, kinds, *_) in enumerate(launches)
         if SPECS[kernel] is variant.spec and variant.can_run(kinds)
         for kind in range(kinds.bit_length())
         if kinds >> kind & 1
@@ -192,14 +195,16 @@ class Checks:
         launcher.prefer(variants)
         chosen = choose_trials(launcher, variants, self._passed)
         if self._backend == "cuda":
-            needed = variants.union(*(launcher.variants(parts) for _, parts in chosen))
-            kernels.compile_cuda(needed, launcher.limits.architecture)
+            needed = variants.union(
+                *(launcher.variants(sub_batches) for _, sub_batches in chosen)
+            )
+            kernels.compile_cuda(needed, launcher.hardware.architecture)
         cpu = Cpu(Resources(1, 0), "reference")
-        for trial, parts in chosen:
+        for trial, sub_batches in chosen:
             if self._exiting:
                 return None
             (expected,) = cpu.stage(trial.job)()().arrays
-            decoded = launcher.stage(trial.job, parts)()()
+            decoded = launcher.stage(trial.job, sub_batches)()()
             (got,) = decoded.arrays
             if decoded.corrupt or not self._is_close(trial, got, expected):
                 return f"the test image {trial.name!r} differs from the CPU's"
@@ -221,17 +226,17 @@ class Checks:
 
 def choose_trials(
     launcher: Launcher, variants: set[Variant], compiled: set[Variant]
-) -> list[tuple[Trial, list[_core.Part]]]:
+) -> list[tuple[Trial, list[_core.SubBatch]]]:
     """Enough to show all that any trial can, with few other kernels to compile."""
     split = [(trial, launcher.split(trial.job)) for trial in trials()]
     split.sort(key=lambda s: len(launcher.variants(s[1]) - variants - compiled))
     shown: set[object] = set()
     chosen = []
-    for trial, parts in split:
-        jobs = {(v, job) for v in variants for job in jobs_of(v, trial, *parts)}
+    for trial, sub_batches in split:
+        jobs = {(v, job) for v in variants for job in jobs_of(v, trial, *sub_batches)}
         if not jobs <= shown:
             shown |= jobs
-            chosen.append((trial, parts))
+            chosen.append((trial, sub_batches))
     return chosen
 
 
