@@ -15,8 +15,13 @@ const ForeignCell* ForeignCells::find(
   if (!reader.want({0, size})) return nullptr;
 
   Key key{
-      format.codec, source.memory.data(), source.blob ? source.blob->name : "",
-      source.extents->front().offset, size};
+      format.codec,
+      format.type,
+      format.channels,
+      source.memory.data(),
+      source.blob ? source.blob->name : "",
+      source.extents->front().offset,
+      size};
   std::lock_guard lock(mutex_);
   auto found = cells_.find(key);
   if (found != cells_.end())

@@ -35,8 +35,9 @@ class ForeignCells {
   void decode(const DecodeForeign& decode);
 
  private:
-  // The codec, and the memory or blob with the first extent.
-  using Key = std::tuple<void*, const u8*, std::string, u64, u64>;
+  // The codec with its type and channels, and the memory or blob with the first
+  // extent.
+  using Key = std::tuple<void*, u32, u32, const u8*, std::string, u64, u64>;
 
   std::mutex mutex_;
   std::map<Key, ForeignCell> cells_;
