@@ -91,6 +91,7 @@ void share_images(std::span<char*> paths, ThreadPool& pool, ParseCache& cache) {
     options.requests.emplace_back().region = {3 * caller, 2 * caller, 20, 20};
     options.keep_parses = true; // so that equal crops share their bands
     options.requests[0].layers = 1 + caller;
+    options.type = F32; // which holds both signs of 32 bits
     PlannedBatch plan = plan_of(shared, options, pool, {}, decode_foreign);
     if (!caller)
       for (auto& image : shared) image->forget();
