@@ -158,8 +158,9 @@ def test_mixed_shapes_name_the_remedies(decoder, good):
 
 
 def test_a_newcomers_mistakes_name_the_remedy(tmp_path):
-    with pytest.raises(j2k.ReadError, match=r"for a URL, use mlx_j2k\.File"):
-        j2k.decode("s3://bucket/a.jp2")
+    for call in j2k.decode, j2k.Slide, j2k.dicom.Series, j2k.sentinel2.Product:
+        with pytest.raises(j2k.ReadError, match=r"for a URL, use mlx_j2k\.File"):
+            call("s3://bucket/key")
     with pytest.raises(TypeError, match="For decoded pixels, use from_array"):
         j2k.decode(np.zeros((8, 8, 3), np.uint8))
     slide = j2k.Slide(tiff(tmp_path / "slide.tif", [np.zeros((32, 48, 3), np.uint8)]))

@@ -65,7 +65,10 @@ def _open_local(path: str) -> BinaryIO:
         if stat.S_ISREG(mode):  # a pipe or a device may never end
             return open(path, "rb")
     except (OSError, ValueError) as error:
-        raise ReadError(getattr(error, "strerror", error)) from error
+        advice = (
+            "; for a URL, use mlx_j2k.File(path, store=...)" if "://" in path else ""
+        )
+        raise ReadError(f"{getattr(error, 'strerror', error)}{advice}") from error
     raise ReadError(
         f"It is {'a directory' if stat.S_ISDIR(mode) else 'no regular file'}"
     )
