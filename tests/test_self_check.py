@@ -77,11 +77,10 @@ def test_the_trial_files_are_the_writers():
 )
 def test_the_trials_give_a_variant_every_kind_of_job(gpu, variant):
     launcher = Launcher(
-        mock.Mock(pool=_core.ThreadPool(1, 0)), gpu, 0, j2k.KernelOptions()
+        mock.Mock(pool=_core.ThreadPool(1, 0)), gpu, 0, j2k.KernelOptions(), variant
     )
-    launcher.prefer({variant})
     shown = set()
-    for trial, (sub_batch,) in self_check.choose_trials(launcher, {variant}, set()):
+    for trial, (sub_batch,) in self_check.choose_trials(launcher, variant, {variant}):
         assert variant in launcher.variants([sub_batch])
         shown |= self_check.jobs_of(variant, trial, sub_batch)
     kinds = [k for k in KINDS.get(variant.spec.name, [0]) if variant.can_run(1 << k)]
@@ -89,7 +88,9 @@ def test_the_trials_give_a_variant_every_kind_of_job(gpu, variant):
     for kind in kinds if variant.spec.name == "wavelet" else ():
         if kind.name.startswith(("LIFT_ONE", "LIFT_THREE", "POINTS")):
             ways = {way for its_kind, _, way in shown if its_kind == kind}
-            assert ways >= set(range(len(self_check._OPTIONS))), kind
+            fills = variant.can_run(1 << _core.LevelKind.FILL)
+            for way, options in enumerate(self_check._OPTIONS):
+                assert way in ways or ("region" in options and not fills), kind
 
 
 @slow_on_the_host

@@ -98,6 +98,9 @@ bool SubBatch::is_full() const {
 
 // Points each band that has a lender at that one's coefficients.
 void SubBatch::find_lenders() {
+  if (std::ranges::none_of(
+          plan_.pieces, [](const Piece& p) { return p.cluster.has_value(); }))
+    return;
   // By piece, with where its coefficients start.
   std::vector<std::pair<const PieceLayout*, u64>> placed;
   u32 first = u32(ranges_[0].pieces[0].piece - plan_.pieces.data());
@@ -214,7 +217,7 @@ void SubBatch::find_outputs() {
          ++end) {
       rows.count += pieces[end]->piece->rows;
     }
-    for (size_t k = i; k < end; ++k) pieces[k]->array = rows;
+    for (size_t k = i; end - i > 1 && k < end; ++k) pieces[k]->array = rows;
     u32 height = plan_.groups[first.group].height;
     if (rows.count == height && !outputs_.empty() &&
         outputs_.back().group == first.group &&

@@ -69,8 +69,9 @@ SPECS = {
         "wavelet",
         ("KINDS", "COLUMNS", "PACKED", "NARROW"),
         kinds=(
-            *_level_kinds(["LIFT_INNER", "LIFT_CHAIN"]),
-            # A launch that stores pixels often has to fill some too.
+            *_level_kinds(["LIFT_INNER", "LIFT_CHAIN", "LIFT_ONE", "LIFT_THREE"]),
+            # A launch that stores pixels often has to fill some too. That takes
+            # more registers than the 9/7 RGB kernel has to spare.
             *_level_kinds(["LIFT_ONE", "LIFT_THREE", "POINTS"], LevelKind.FILL),
         ),
     ),

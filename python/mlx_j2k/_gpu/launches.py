@@ -89,10 +89,18 @@ def _shared_words(size: int) -> mx.array:
 
 
 class Launcher:
-    """Launches kernels on one device, with one set of options."""
+    """Launches kernels on one device, with one set of options.
+
+    It uses the `preferred` variant wherever that can do the work, so as to check it.
+    """
 
     def __init__(
-        self, resources: Resources, backend: str, index: int, options: KernelOptions
+        self,
+        resources: Resources,
+        backend: str,
+        index: int,
+        options: KernelOptions,
+        preferred: Variant | None = None,
     ) -> None:
         self._resources = resources
         self._backend = backend
@@ -104,20 +112,17 @@ class Launcher:
             kept = (pair for pair in self.template if pair[0] != name)
             self.template = (*kept, (name, value))
         self._variants: dict[tuple[Spec, int], Variant] = {}
-        self._preferred: set[Variant] = set()
+        self.preferred = preferred
         transfers = (PULL, SIGNAL) if backend == "cuda" else ()
         self.transfer_variants = {self.variant(spec, 0) for spec in transfers}
-
-    def prefer(self, variants: set[Variant]) -> None:
-        """Makes it use these wherever they can do the work, so as to check them."""
-        self._preferred, self._variants = variants, {}
 
     def variant(self, spec: Spec, kinds: int) -> Variant:
         """The kernel for a launch that has these kinds of job."""
         variant = self._variants.get((spec, kinds))
         if variant is None:
-            able = (v for v in self._preferred if v.spec is spec and v.can_run(kinds))
-            variant = next(able, None) or Variant.smallest(spec, kinds, self.template)
+            variant = self.preferred
+            if not variant or variant.spec is not spec or not variant.can_run(kinds):
+                variant = Variant.smallest(spec, kinds, self.template)
             self._variants[spec, kinds] = variant
         return variant
 

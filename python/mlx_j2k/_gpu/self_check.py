@@ -23,7 +23,7 @@ from .._backend import Job
 from .._cpu import Cpu
 from .._errors import BackendUnavailableError
 from .._image import Image
-from .._kernel_options import PARAMETERS, KernelOptions
+from .._kernel_options import KernelOptions
 from .._prepared import gather
 from .._resources import Resources
 from .._stack import from_array, stack
@@ -37,11 +37,13 @@ _BEYOND = (-1, 1, 9, 12)
 _EACH = range(3, 99, 7)  # a value for each channel, of as many as there are
 _OPTIONS: list[dict[str, Any]] = [
     {},
-    {"region": _BEYOND, "flip": (True, True), "layout": "NCHW", "dtype": mx.int32},
+    {"flip": (True, True), "layout": "NCHW", "dtype": mx.int32},
+    {"region": _BEYOND},
     {"scale": 0.3, "offset": -7.0, "dtype": mx.bfloat16},
     {"scale": 0.3, "clip": (9, 9999), "dtype": mx.float16, "layout": "NCHW"},
     {"scale": 0.7, "offset": -9.0, "dtype": mx.uint32},
     {"scale": 0.7, "offset": -99.0, "dtype": mx.int8, "channels": [0]},
+    {"size": (9, 4)},
     {"size": (5, 7), "region": _BEYOND, "dtype": mx.float32, "fill": 3},
     {"size": (11, 5), "resample": "nearest", "region": _BEYOND, "fill": _EACH},
 ]
@@ -57,7 +59,7 @@ class Trial(NamedTuple):
 
     @property
     def may_round(self) -> bool:
-        return "lossy" in self.name or self.options > 1
+        return "lossy" in self.name or self.options > 2
 
 
 @cache
@@ -182,25 +184,35 @@ class Checks:
         if self._thread:
             self._thread.join()
 
-    def _launcher(self, options: KernelOptions) -> Launcher:
-        launcher = Launcher(Resources(1, 1 << 20), self._backend, self._index, options)
+    def _launcher(
+        self, options: KernelOptions, variant: Variant | None = None
+    ) -> Launcher:
+        launcher = Launcher(
+            Resources(1, 1 << 20), self._backend, self._index, options, variant
+        )
         # Metal compiles within a launch, which must not hold up the users' streams.
         device = mx.Device(_devices.gpu_device().type, self._index)
         launcher.flights = self._flights = self._flights or Flights(device, 0)
         return launcher
 
     def _fault_in(self, variants: set[Variant]) -> str | None:
-        arguments = {p for v in variants for p in v.arguments if p[0] in PARAMETERS}
-        launcher = self._launcher(KernelOptions(sorted(arguments, key=str)))
-        launcher.prefer(variants)
-        chosen = choose_trials(launcher, variants, self._passed)
-        if self._backend == "cuda":
-            needed = variants.union(
-                *(launcher.variants(sub_batches) for _, sub_batches in chosen)
-            )
+        # The trials' other kernels get the same arguments, so few are compiled.
+        defaults = dict(self._launcher(KernelOptions()).template)
+        given = {name: value for v in variants for name, value in v.arguments}
+        options = KernelOptions(
+            (k, given[k]) for k, v in defaults.items() if given.get(k, v) != v
+        )
+        compiled = variants | self._passed
+        runs, needed = [], set(variants)
+        for variant in variants:
+            launcher = self._launcher(options, variant)
+            for trial, sub_batches in choose_trials(launcher, variant, compiled):
+                runs.append((launcher, trial, sub_batches))
+                needed |= launcher.variants(sub_batches)
+        if self._backend == "cuda" and needed:
             kernels.compile_cuda(needed, launcher.hardware.architecture)
         cpu = Cpu(Resources(1, 0), "reference")
-        for trial, sub_batches in chosen:
+        for launcher, trial, sub_batches in runs:
             if self._exiting:
                 return None
             (expected,) = cpu.stage(trial.job)()().arrays
@@ -225,15 +237,17 @@ class Checks:
 
 
 def choose_trials(
-    launcher: Launcher, variants: set[Variant], compiled: set[Variant]
+    launcher: Launcher, variant: Variant, compiled: set[Variant]
 ) -> list[tuple[Trial, list[_core.SubBatch]]]:
     """Enough to show all that any trial can, with few other kernels to compile."""
+    if variant.spec not in SPECS.values():  # it only moves bytes, in every trial
+        return []
     split = [(trial, launcher.split(trial.job)) for trial in trials()]
-    split.sort(key=lambda s: len(launcher.variants(s[1]) - variants - compiled))
+    split.sort(key=lambda s: len(launcher.variants(s[1]) - compiled))
     shown: set[object] = set()
     chosen = []
     for trial, sub_batches in split:
-        jobs = {(v, job) for v in variants for job in jobs_of(v, trial, *sub_batches)}
+        jobs = jobs_of(variant, trial, *sub_batches)
         if not jobs <= shown:
             shown |= jobs
             chosen.append((trial, sub_batches))
