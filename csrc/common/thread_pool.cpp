@@ -6,7 +6,7 @@
 
 namespace j2k {
 
-struct ThreadPool::Job {
+struct ThreadPool::Loop {
   size_t count;
   Task task;
   alignas(64) std::atomic<size_t> next{0};
@@ -23,7 +23,7 @@ struct ThreadPool::Job {
     }
   }
 
-  // Runs tasks until none is left to start. True if that finished the job.
+  // Runs tasks until none is left to start. True if that finished the loop.
   template <class F>
   bool work(F&& between) {
     size_t ran = 0;
@@ -56,10 +56,10 @@ ThreadPool::~ThreadPool() {
   for (auto& worker : workers_) worker.join();
 }
 
-std::shared_ptr<ThreadPool::Job> ThreadPool::start(size_t count, Task task) {
-  auto job = std::make_shared<Job>();
-  job->count = count;
-  job->task = std::move(task);
+std::shared_ptr<ThreadPool::Loop> ThreadPool::start(size_t count, Task task) {
+  auto loop = std::make_shared<Loop>();
+  loop->count = count;
+  loop->task = std::move(task);
   if (count > 1 && size_ > 1) {
     std::call_once(hired_, [this] {
       while (workers_.size() + 1 < size_) {
@@ -68,12 +68,12 @@ std::shared_ptr<ThreadPool::Job> ThreadPool::start(size_t count, Task task) {
     });
     {
       std::lock_guard lock(lock_);
-      jobs_.push_back(job);
+      loops_.push_back(loop);
     }
     ++posted_;
     posted_.notify_all();
   }
-  return job;
+  return loop;
 }
 
 std::function<void()> ThreadPool::poller() const {
@@ -84,32 +84,32 @@ std::function<void()> ThreadPool::poller() const {
   };
 }
 
-void ThreadPool::wait(const std::shared_ptr<Job>& job, bool interruptible) {
+void ThreadPool::wait(const std::shared_ptr<Loop>& loop, bool interruptible) {
   auto poll = interruptible ? poller() : [] {};
-  auto done = [&] { return job->done == job->count; };
-  job->work(poll);
+  auto done = [&] { return loop->done == loop->count; };
+  loop->work(poll);
   while (!spin_until(done)) {
-    job->attempt(poll);
+    loop->attempt(poll);
     std::unique_lock lock(mutex_);
     finished_.wait_for(lock, kPollInterval, done);
   }
   {
     std::lock_guard lock(lock_);
-    std::erase(jobs_, job);
+    std::erase(loops_, loop);
   }
-  job->task = nullptr;
-  if (job->error) std::rethrow_exception(std::move(job->error));
+  loop->task = nullptr;
+  if (loop->error) std::rethrow_exception(std::move(loop->error));
 }
 
-// The oldest job that has a task to start, or null when the pool closes.
-std::shared_ptr<ThreadPool::Job> ThreadPool::next_job() {
+// The oldest loop that has a task to start, or null when the pool closes.
+std::shared_ptr<ThreadPool::Loop> ThreadPool::next_loop() {
   for (;;) {
     unsigned seen = posted_;
     if (closing_) return nullptr;
     {
       std::lock_guard lock(lock_);
-      for (auto& job : jobs_) {
-        if (job->next < job->count) return job;
+      for (auto& loop : loops_) {
+        if (loop->next < loop->count) return loop;
       }
     }
     if (!spin_until([&] { return posted_ != seen; })) posted_.wait(seen);
@@ -117,8 +117,8 @@ std::shared_ptr<ThreadPool::Job> ThreadPool::next_job() {
 }
 
 void ThreadPool::serve() {
-  while (auto job = next_job()) {
-    if (job->work([] {})) {
+  while (auto loop = next_loop()) {
+    if (loop->work([] {})) {
       std::lock_guard lock(mutex_);
       finished_.notify_all();
     }

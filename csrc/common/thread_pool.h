@@ -18,10 +18,10 @@ namespace j2k {
 class ThreadPool {
  public:
   using Task = std::function<void(size_t index)>;
-  struct Job;
+  struct Loop; // the tasks of one call
 
   // Whoever waits calls `poll` between tasks, every few milliseconds. It may
-  // throw to abandon the job: this is how Ctrl-C arrives.
+  // throw to abandon the loop: this is how Ctrl-C arrives.
   explicit ThreadPool(unsigned threads, std::function<void()> poll = {});
   ~ThreadPool();
 
@@ -33,26 +33,26 @@ class ThreadPool {
   void run(size_t count, Task task) { wait(start(count, std::move(task))); }
 
   // The two halves of run(). Every start() needs its wait().
-  std::shared_ptr<Job> start(size_t count, Task task);
-  void wait(const std::shared_ptr<Job>& job, bool interruptible = true);
+  std::shared_ptr<Loop> start(size_t count, Task task);
+  void wait(const std::shared_ptr<Loop>& loop, bool interruptible = true);
 
   // For long tasks to call often, when they run on the waiting thread.
   std::function<void()> poller() const;
 
  private:
   void serve();
-  std::shared_ptr<Job> next_job();
+  std::shared_ptr<Loop> next_loop();
 
   const unsigned size_;
   const std::function<void()> poll_;
   const int process_;
   std::once_flag hired_;
   std::vector<std::thread> workers_;
-  SpinLock lock_; // of jobs_
-  std::vector<std::shared_ptr<Job>> jobs_;
+  SpinLock lock_; // of loops_
+  std::vector<std::shared_ptr<Loop>> loops_;
   std::atomic<unsigned> posted_{0};
   std::atomic<bool> closing_{false};
-  std::mutex mutex_; // only for sleeping until a job is finished
+  std::mutex mutex_; // only for sleeping until a loop is finished
   std::condition_variable finished_;
 };
 

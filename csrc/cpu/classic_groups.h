@@ -15,13 +15,14 @@ inline bool is_ordinary(const Block& block) {
 // is that of a block that is decoded alone.
 inline float classic_cost(const Block& block) {
   if (!block.passes) return 0;
-  u32 planes = min((block.passes + 4u) / 3, 4u);
+  u32 planes = min(coded_planes(block.passes), 4u);
   return float(
       200 + 60 * block.bytes + 2 * block.width * block.height * planes);
 }
 
-// A SIMD level's lanes. A group takes as long as its dearest block would alone,
-// times a factor that rises from `empty` to `full` with the lanes in use.
+// A SIMD level's lanes. A group takes as long as its costliest block would
+// alone, times a factor that rises from `empty` to `full` with the lanes in
+// use.
 struct Lanes {
   u32 count;
   float empty, full;

@@ -84,9 +84,9 @@ std::vector<u32> decode(
       ask_for_huge_pages(arrays[i], plan.bytes_of(plan.groups[i]));
     }
     MemoryCache own;
-    Batch batch(plan, arrays, *kernels, pool);
-    run_waves(batch, pool, cache ? *cache : own, stop);
-    corrupt = std::move(batch.corrupt);
+    Schedule schedule(plan, arrays, *kernels, pool);
+    run_schedule(schedule, pool, cache ? *cache : own, stop);
+    corrupt = std::move(schedule.corrupt);
   }
   if (!kernels || plan.needs_cores) {
     decode_plainly(plan, arrays, kernels != nullptr, pool, stop, corrupt);

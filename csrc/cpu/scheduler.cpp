@@ -1,7 +1,8 @@
-// A thread stays with its wave, whose coefficients are in its cache. When that
-// has nothing for it, it opens the next wave or, if there is none or no memory
-// for it, helps with another. So small images run one to a thread, large ones
-// on all threads, and nobody waits at the end of a stage while there is work.
+// A thread stays with its sub-batch, whose coefficients are in its cache. When
+// that has nothing for it, it opens the next sub-batch or, if there is none or
+// no memory for it, helps with another. So small images run one to a thread,
+// large ones on all threads, and nobody waits at the end of a stage while there
+// is work.
 //
 // Cores differ: an efficiency core can be three times slower. Most tasks are
 // too short for that to matter. A long one is done in steps, and a thread that
@@ -14,8 +15,8 @@
 namespace j2k::cpu {
 namespace {
 
-// Working memory for each thread: in use, unless a lone wave needs more, and
-// kept after a call.
+// Working memory for each thread: in use, unless a lone sub-batch needs more,
+// and kept after a call.
 constexpr size_t kBudget = 12 << 20, kKept = 24 << 20, kKeptBesides = 64 << 20;
 
 // A task of a lower cost is not worth moving to another core's cache. A thread
@@ -27,7 +28,8 @@ using Seconds = std::chrono::duration<float>;
 
 class Scheduler {
  public:
-  Scheduler(Batch& batch, MemoryCache& cache) : batch_(batch), cache_(cache) {}
+  Scheduler(Schedule& schedule, MemoryCache& cache)
+      : schedule_(schedule), cache_(cache) {}
 
   // Until nothing is left, or `go_on` says no or throws.
   template <class F>
@@ -54,7 +56,7 @@ class Scheduler {
       if (cost < kWorthMoving) return Runner::run(cost, steps, step);
       const auto start = Clock::now();
       for (u32 i = 0; i < steps; ++i) {
-        // Later steps are the dearer ones, so this flatters the thread.
+        // Later steps cost more, so this overestimates how much is done.
         float done = cost * float(i) / float(steps);
         auto rest = [&] {
           while (i < steps) step(i++);
@@ -71,7 +73,7 @@ class Scheduler {
     }
 
     Scheduler& scheduler;
-    size_t wave = SIZE_MAX;
+    size_t sub_batch = SIZE_MAX;
     Seconds spent{};
     float finished = 0;
     std::function<void()>* handed = nullptr; // to be run, and then emptied
@@ -79,44 +81,48 @@ class Scheduler {
 
   struct Open {
     size_t index, bytes;
-    std::unique_ptr<Wave> wave; // null while it is being laid out
+    std::unique_ptr<SubBatch> sub_batch; // null while it is being laid out
     size_t started = 0, finished = 0;
 
-    bool exhausted() const { return wave && started == wave->tasks.size(); }
-    bool ready() const {
-      return wave && !exhausted() && finished >= wave->tasks[started].after;
+    bool exhausted() const {
+      return sub_batch && started == sub_batch->tasks.size();
     }
-    float cost() const { return wave->tasks[started].cost; }
+    bool ready() const {
+      return sub_batch && !exhausted() &&
+             finished >= sub_batch->tasks[started].after;
+    }
+    float cost() const { return sub_batch->tasks[started].cost; }
   };
-  using Place = std::list<Open>::iterator;
+  using OpenEntry = std::list<Open>::iterator;
 
   // Does one thing, or waits for one. False when none is left to start.
   bool step(Worker& self) {
     Lock lock = acquire();
     if (failed_) return false;
-    // Towards the end, long tasks must start first, whosever they are.
-    bool ending = opened_ >= batch_.classic_waves;
-    auto claim = [&](Place it) {
-      return std::pair(ending ? it->cost() : 0, it->index == self.wave);
+    // Towards the end, long tasks must start first, whichever sub-batch has
+    // them.
+    bool ending = opened_ >= schedule_.classic_sub_batches;
+    auto claim = [&](OpenEntry it) {
+      return std::pair(ending ? it->cost() : 0, it->index == self.sub_batch);
     };
-    Place ready = open_.end();
-    for (Place it = open_.begin(); it != open_.end(); ++it) {
+    OpenEntry ready = open_.end();
+    for (OpenEntry it = open_.begin(); it != open_.end(); ++it) {
       if (it->ready() && (ready == open_.end() || claim(it) > claim(ready))) {
         ready = it;
       }
     }
-    bool more = opened_ < batch_.waves.size();
+    bool more = opened_ < schedule_.sub_batches.size();
     if (more &&
         (ready == open_.end() || claim(ready) == std::pair(0.f, false))) {
-      size_t bytes = bytes_of(batch_.waves[opened_]);
-      if (open_.empty() || bytes_ + bytes <= kBudget * batch_.threads) {
-        self.wave = opened_++;
-        open(std::move(lock), self.wave, bytes);
+      size_t bytes = bytes_of(schedule_.sub_batches[opened_]);
+      if (open_.empty() || bytes_ + bytes <= kBudget * schedule_.threads) {
+        self.sub_batch = opened_++;
+        open(std::move(lock), self.sub_batch, bytes);
         return true;
       }
     }
     if (ready != open_.end()) {
-      self.wave = ready->index;
+      self.sub_batch = ready->index;
       run(std::move(lock), ready, self);
       return true;
     }
@@ -159,16 +165,17 @@ class Scheduler {
 
   void open(Lock lock, size_t index, size_t bytes) {
     bytes_ += bytes;
-    Place place = open_.insert(open_.end(), {index, bytes, nullptr});
+    OpenEntry place = open_.insert(open_.end(), {index, bytes, nullptr});
     lock.unlock();
-    auto wave = std::make_unique<Wave>(batch_, batch_.waves[index], cache_);
+    auto sub_batch = std::make_unique<SubBatch>(
+        schedule_, schedule_.sub_batches[index], cache_);
     lock = acquire();
-    place->wave = std::move(wave);
+    place->sub_batch = std::move(sub_batch);
     progress(std::move(lock), place);
   }
 
-  void run(Lock lock, Place place, Worker& self) {
-    Wave::Task& task = place->wave->tasks[place->started++];
+  void run(Lock lock, OpenEntry place, Worker& self) {
+    SubBatch::Task& task = place->sub_batch->tasks[place->started++];
     lock.unlock();
     task.run(self);
     lock = acquire();
@@ -176,11 +183,11 @@ class Scheduler {
     progress(std::move(lock), place);
   }
 
-  // Closes the wave if it is finished, and tells those who wait.
-  void progress(Lock lock, Place place) {
+  // Closes the sub-batch if it is finished, and tells those who wait.
+  void progress(Lock lock, OpenEntry place) {
     std::list<Open> closed;
-    if (place->finished == place->wave->tasks.size()) {
-      cache_.give(std::move(place->wave->memory));
+    if (place->finished == place->sub_batch->tasks.size()) {
+      cache_.give(std::move(place->sub_batch->memory));
       bytes_ -= place->bytes;
       closed.splice(closed.end(), open_, place);
     }
@@ -208,7 +215,7 @@ class Scheduler {
     return lock;
   }
 
-  Batch& batch_;
+  Schedule& schedule_;
   MemoryCache& cache_;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -221,13 +228,13 @@ class Scheduler {
 
 } // namespace
 
-void run_waves(
-    Batch& batch, ThreadPool& pool, MemoryCache& cache,
+void run_schedule(
+    Schedule& schedule, ThreadPool& pool, MemoryCache& cache,
     const std::atomic<bool>& stop) {
-  Scheduler scheduler(batch, cache);
+  Scheduler scheduler(schedule, cache);
   auto poll = pool.poller();
   auto caller = std::this_thread::get_id();
-  pool.run(batch.threads, [&](size_t) {
+  pool.run(schedule.threads, [&](size_t) {
     scheduler.work([&] {
       if (std::this_thread::get_id() == caller) poll();
       return !stop;

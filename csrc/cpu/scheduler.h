@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cpu/wave.h"
+#include "cpu/sub_batch.h"
 
 namespace j2k::cpu {
 
-// Runs all the waves of a batch, unless `stop` is set first.
-void run_waves(
-    Batch& batch, ThreadPool& pool, MemoryCache& cache,
+// Runs all the sub-batches of a batch, unless `stop` is set first.
+void run_schedule(
+    Schedule& schedule, ThreadPool& pool, MemoryCache& cache,
     const std::atomic<bool>& stop);
 
 } // namespace j2k::cpu

@@ -133,7 +133,7 @@ class SubBatch {
   std::vector<OutputArray> outputs_;
   std::vector<Launch> launches_;
   std::vector<LaunchHeader> headers_; // by launch
-  std::shared_ptr<ThreadPool::Job> filling_, freeing_;
+  std::shared_ptr<ThreadPool::Loop> filling_, freeing_;
   std::vector<std::atomic<bool>> done_; // by task
   std::atomic<size_t> first_undone_{0};
 };

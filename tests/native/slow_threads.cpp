@@ -64,11 +64,11 @@ int main(int argc, char** argv) {
     kernels.decode_classic = decode_classic;
     std::vector<u8> pixels(expected.size());
     void* arrays[] = {pixels.data()};
-    cpu::Batch batch(plan, arrays, kernels, pool);
+    cpu::Schedule schedule(plan, arrays, kernels, pool);
     require(batch.threads == pool.size(), "enough work for all threads");
     cpu::MemoryCache cache;
     begun_slowly = 0;
-    cpu::run_waves(batch, pool, cache, false);
+    cpu::run_schedule(schedule, pool, cache, false);
     require(pixels == expected, "the reference's pixels");
     std::printf("%s: %u tasks changed hands\n", level.c_str(), +begun_slowly);
   }

@@ -41,7 +41,7 @@ J2K_INLINE T opaque(T value) {
 }
 
 // A and C are in the top 16 bits of their words, and input continues C.
-class Coder {
+class MqDecoder {
  public:
   void start(const u8* bits, u32 size, bool raw) {
     next_ = bits;
@@ -172,7 +172,7 @@ class BlockDecoder {
 
  private:
   // A cell, with its first column and code.
-  struct Place {
+  struct Cursor {
     Cell* cell;
     u64* columns;
     u32* codes;
@@ -190,7 +190,7 @@ class BlockDecoder {
     for (u32 i = 0; i < CONTEXTS && (pass == 0 || (style & RESET)); ++i) {
       contexts_[i] = context_word(initial_state(i), 0);
     }
-    one_ = 1u << (coded_planes(block_) - (pass + 2) / 3);
+    one_ = 1u << (coded_planes(block_.passes) - (pass + 2) / 3);
     if (pass % 3 == PROPAGATE) {
       raw ? scan<PROPAGATE, true>() : scan<PROPAGATE, false>();
     } else if (pass % 3 == REFINE) {
@@ -205,9 +205,9 @@ class BlockDecoder {
 
   template <Pass PASS, bool RAW>
   [[gnu::noinline]] void scan() {
-    Coder coder = coder_; // in registers
+    MqDecoder coder = coder_; // in registers
     for (u32 y = 0; y < stripes_; ++y) {
-      Place at{
+      Cursor at{
           cell(0, y), columns_ + (y + 1) * (width_ + 2) + 1,
           codes_ + 4 * y * width_};
       for (u32 x = 0; x < across_; ++x) {
@@ -235,12 +235,12 @@ class BlockDecoder {
            spread(at - 1) >> 60 | spread(at + 1) << 60;
   }
 
-  J2K_INLINE u64& zero_context_of(const Place& at, u64 i) {
+  J2K_INLINE u64& zero_context_of(const Cursor& at, u64 i) {
     return contexts_[zero_contexts_[at.columns[i / 4] >> i % 4 * 3 & 511]];
   }
 
   template <bool RAW>
-  J2K_INLINE void set_significant(Coder& coder, const Place& at, u64 i) {
+  J2K_INLINE void set_significant(MqDecoder& coder, const Cursor& at, u64 i) {
     const u64 row = i % 4;
     u64* column = at.columns + i / 4;
     u64 window = *column >> 3 * row;
@@ -263,7 +263,7 @@ class BlockDecoder {
   }
 
   template <bool RAW>
-  J2K_INLINE void propagate(Coder& coder, const Place& at) {
+  J2K_INLINE void propagate(MqDecoder& coder, const Cursor& at) {
     const u64 open = at.cell->within & ~at.cell->significant;
     if (!open) return;
     u64 due = crowded(at.cell) & open, visited = due;
@@ -279,7 +279,7 @@ class BlockDecoder {
   }
 
   template <bool RAW>
-  J2K_INLINE void refine(Coder& coder, const Place& at) {
+  J2K_INLINE void refine(MqDecoder& coder, const Cursor& at) {
     u64 due = at.cell->significant & ~at.cell->visited;
     if (!due) return;
     const u64 old = std::exchange(at.cell->refined, due);
@@ -291,7 +291,7 @@ class BlockDecoder {
     }
   }
 
-  J2K_INLINE void clean_up(Coder& coder, const Place& at) {
+  J2K_INLINE void clean_up(MqDecoder& coder, const Cursor& at) {
     u64 due = at.cell->within & ~(at.cell->significant | at.cell->visited);
     at.cell->visited = 0;
     while (due) {
@@ -318,7 +318,7 @@ class BlockDecoder {
   const u8* zero_contexts_ = kZeroContexts[block_.orientation].data();
   const u64 edge_marks_[4] = {sees_below_ & 1 << 15, 0, 0, 1};
   u32 one_ = 0; // this plane's bit in a code
-  Coder coder_;
+  MqDecoder coder_;
   u64 contexts_[CONTEXTS];
   // These have borders, which make them longest for 4 by 1024 and 819 by 5.
   Cell cells_[258 * 2 + 1];

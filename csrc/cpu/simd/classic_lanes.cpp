@@ -31,18 +31,18 @@ J2K_INLINE void swap_bits(Bytes& a, Bytes& b, u32 distance, u8 mask) {
   b ^= difference;
 }
 
-class Group {
+class ClassicGroupDecoder {
  public:
-  explicit Group(std::span<const BlockJob> jobs) : jobs_(jobs) {
+  explicit ClassicGroupDecoder(std::span<const BlockJob> jobs) : jobs_(jobs) {
     u32 bytes = 0;
     for (u32 lane = 0; lane < jobs.size(); ++lane) {
       const Block& block = *jobs[lane].block;
       width_ = max<u32>(width_, block.width);
       stripes_ = max<u32>(stripes_, (block.height + 3) / 4);
-      planes_ = max(planes_, coded_planes(block));
+      planes_ = max(planes_, coded_planes(block.passes));
       styles_ |= block.style;
       style_[lane] = block.style, passes_[lane] = block.passes;
-      first_pass_[lane] = u8(-3 * coded_planes(block));
+      first_pass_[lane] = u8(-3 * coded_planes(block.passes));
       first_byte_[lane] = bytes;
       bytes += block.bytes + kUnstuffSlack;
       settings_.set_orientation(lane, block.orientation);
@@ -55,16 +55,16 @@ class Group {
 
   void decode(float cost, Runner& runner) {
     runner.run(cost, 3 * planes_ - 2, [this](u32 pass) { run_pass(pass); });
-    const u32 across = std::clamp(std::bit_ceil(width_), 4u, kTile / 4);
-    for (u32 y = 0; y < 4 * stripes_; y += kTile / across) {
+    const u32 across = std::clamp(std::bit_ceil(width_), 4u, kAtOnce / 4);
+    for (u32 y = 0; y < 4 * stripes_; y += kAtOnce / across) {
       for (u32 x = 0; x < width_; x += across) {
-        write_tile({x, y, x + across, min(y + kTile / across, 4 * stripes_)});
+        write_area({x, y, x + across, min(y + kAtOnce / across, 4 * stripes_)});
       }
     }
   }
 
  private:
-  static constexpr u32 kTile = 256; // samples that are written at a time
+  static constexpr u32 kAtOnce = 256; // samples that are written at a time
   static constexpr u32 kMaxOctets = (kMaxPlanes + 8) / 8;
 
   // Bit b of the codes (see Reconstruction) is in nibble b / 4 % 2 of the
@@ -170,13 +170,13 @@ class Group {
     mq_ = mq;
   }
 
-  // Bytes of the codes of a tile: by lane, octet and sample. The padding is
+  // Bytes of the codes of an area: by lane, octet and sample. The padding is
   // room for widen() to read into, and spreads the lanes over the cache's sets.
-  using Tile = u8[kVectorBytes][kMaxOctets * kTile + 64];
+  using Samples = u8[kVectorBytes][kMaxOctets * kAtOnce + 64];
 
-  void assemble(Tile& tile, Rect area, u32 octet) const {
+  void assemble(Samples& by_lane, Rect area, u32 octet) const {
     const u32 across = area.width();
-    Bytes samples[kTile];
+    Bytes samples[kAtOnce];
     for (u32 y = area.y0; y < area.y1; y += 4) {
       const Bytes* planes[4];
       for (u32 j = 0; j < 4; ++j) planes[j] = layer(4 * octet + j, y / 4);
@@ -200,7 +200,7 @@ class Group {
       transpose(rows);
       unrolled<kVectorBytes>([&](auto lane) J2K_LAMBDA {
         store_piece<lane / 16>(
-            &tile[lane][octet * kTile + first], Words(rows[lane % 16]));
+            &by_lane[lane][octet * kAtOnce + first], Words(rows[lane % 16]));
       });
     }
   }
@@ -209,21 +209,21 @@ class Group {
   J2K_INLINE static Vector<T> codes(const u8* bytes, u32 octets) {
     Vector<T> result = widen<T>(bytes);
     for (u32 i = 1; i < sizeof(T) && i < octets; ++i) {
-      result |= widen<T>(bytes + i * kTile) << 8 * i;
+      result |= widen<T>(bytes + i * kAtOnce) << 8 * i;
     }
     return result;
   }
 
-  void write_tile(Rect area) const {
-    alignas(kVectorBytes) Tile tile;
+  void write_area(Rect area) const {
+    alignas(kVectorBytes) Samples by_lane;
     const u32 octets = this->octets();
-    for (u32 octet = 0; octet < octets; ++octet) assemble(tile, area, octet);
+    for (u32 octet = 0; octet < octets; ++octet) assemble(by_lane, area, octet);
     for (u32 lane = 0; lane < jobs_.size(); ++lane) {
       const Block& block = *jobs_[lane].block;
       if (area.x0 >= block.width || area.y0 >= block.height) continue;
       const Reconstruction out(jobs_[lane]);
       auto write = [&]<class T>(T) J2K_LAMBDA {
-        out.write<T>(area, [octets, bytes = &tile[lane][0]](size_t i) {
+        out.write<T>(area, [octets, bytes = &by_lane[lane][0]](size_t i) {
           return codes<T>(bytes + i, octets);
         });
       };
@@ -247,7 +247,7 @@ class Group {
 } // namespace
 
 void decode_in_lanes(const ClassicGroup& group, Runner& runner) {
-  Group(group.jobs).decode(group.cost, runner);
+  ClassicGroupDecoder(group.jobs).decode(group.cost, runner);
 }
 
 } // namespace j2k::cpu::J2K_SIMD::classic

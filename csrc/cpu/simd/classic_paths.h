@@ -20,17 +20,13 @@ inline constexpr Lanes kGroupLanes{kVectorBytes, 6, 9};
 void decode_alone(const BlockJob& job, Runner& runner);
 void decode_in_lanes(const ClassicGroup& group, Runner& runner);
 
-inline u32 coded_planes(const Block& block) {
-  return (block.passes + 4) / 3;
-}
-
 // Turns codes into coefficients, as Block prescribes. A code is a magnitude in
 // units of the last coded plane, and below it a bit for the sign.
 class Reconstruction {
  public:
   explicit Reconstruction(const BlockJob& job) : job_(job) {
     const Block& block = *job.block;
-    u32 low = block.planes - coded_planes(block);
+    u32 low = block.planes - coded_planes(block.passes);
     if (low >= block.roi) {
       low -= block.roi;
     } else {

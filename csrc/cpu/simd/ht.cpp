@@ -84,9 +84,9 @@ class Prefetcher {
 };
 
 // Blocks that share `narrow`, and fit in `columns` by `rows`.
-class Group {
+class HtGroupDecoder {
  public:
-  Group(std::span<const BlockJob> jobs, u32 columns)
+  HtGroupDecoder(std::span<const BlockJob> jobs, u32 columns)
       : quads_(round_up(columns, 4) / 2), narrow_(jobs[0].narrow) {
     size_t bytes = Streams::kMargin, longest = 0;
     for (const BlockJob& job : jobs) {
@@ -271,7 +271,7 @@ void decode_ht(std::span<BlockJob> jobs, std::vector<const Block*>& corrupt) {
         break;
       columns = wider;
     }
-    Group group(jobs.first(count), columns);
+    HtGroupDecoder group(jobs.first(count), columns);
     jobs = jobs.subspan(count);
     group.decode(jobs.first(min<size_t>(jobs.size(), kGroupSize)), corrupt);
   }

@@ -39,7 +39,7 @@ class Synthesis {
 
     const Band* bands = &piece.bands[plane.first_band];
     auto source = [&](u32 band, Rect area, u32 x) {
-      return Source(bands[band], coefficients[band], area, x);
+      return BandReader(bands[band], coefficients[band], area, x);
     };
     Rect wanted = part;
     for (u32 i = levels_; i--;) {
@@ -100,9 +100,9 @@ class Synthesis {
   };
 
   // The rows of a band, from one column on.
-  struct Source {
-    Source() = default;
-    Source(const Band& band, Coefficients from, Rect area, u32 x)
+  struct BandReader {
+    BandReader() = default;
+    BandReader(const Band& band, Coefficients from, Rect area, u32 x)
         : pitch(from.pitch), y0(area.y0), scale(band.scale) {
       if (!from.data || area.empty()) return;
       rows = area.height();
@@ -123,7 +123,7 @@ class Synthesis {
   struct Stage {
     Edge edges[3]; // of the first vector, and of those from `plain` on
     Rect area;
-    Source bands[3];
+    BandReader bands[3];
     float low_scale;
     u32 vectors, plain;
     u32 next; // pair of rows to take in
@@ -318,7 +318,7 @@ class Synthesis {
   u32 levels_;
   i32 safe_;
   Stage* stages_;
-  Source lowest_;
+  BandReader lowest_;
   T *zeros_, *work_, *lowest_row_;
 };
 

@@ -139,7 +139,7 @@ struct RowWriter {
   }
 
   template <class V>
-  J2K_INLINE static V limited(V x, const Writer::Limits& to) {
+  J2K_INLINE static V limited(V x, const Writer::Bounds& to) {
     x = lesser(greater(x, V(to.low)), V(to.high)) & V(to.keep);
     return V(Unsigned<V>(x) + Unsigned<V>(to.add));
   }
@@ -164,7 +164,7 @@ struct RowWriter {
     each([&](auto c) J2K_LAMBDA { out[c] = to_integers(v[c]); });
   }
 
-  // Saturated, which the limits would do anyway.
+  // Saturated, which the bounds would do anyway.
   template <class V>
   J2K_INLINE void centred(size_t x, Pixels<V>& out) const {
     if constexpr (sizeof(out[0][0]) == sizeof(T)) {
@@ -191,11 +191,11 @@ struct RowWriter {
       Pixels<Ints> v;
       centred(x, v);
       each([&](auto c) J2K_LAMBDA {
-        out[c] = to_floats(limited(v[c], w.channel_[c].limits));
+        out[c] = to_floats(limited(v[c], w.channel_[c].bounds));
       });
     }
     each([&](auto c) J2K_LAMBDA {
-      const Writer::Channel& to = w.channel_[c];
+      const Writer::Conversion& to = w.channel_[c];
       out[c] = clamped(out[c] * to.scale + to.offset, to.low, to.high);
     });
   }
@@ -253,10 +253,10 @@ struct RowWriter {
                  J2K_LAMBDA { v[c] = in_order<sizeof(T) / sizeof(E)>(v[c]); });
         if (saturation_limits) {
           each([&](auto c)
-                   J2K_LAMBDA { v[c] ^= Vector<E>(w.channel_[c].limits.add); });
+                   J2K_LAMBDA { v[c] ^= Vector<E>(w.channel_[c].bounds.add); });
         } else {
           each([&](auto c)
-                   J2K_LAMBDA { v[c] = limited(v[c], w.channel_[c].limits); });
+                   J2K_LAMBDA { v[c] = limited(v[c], w.channel_[c].bounds); });
         }
       }
       if (!interleaved && !dense) {
@@ -327,7 +327,7 @@ Writer::Writer(
   backwards_ = forwards;
   for (u32 c = 0; c < channels; ++c) {
     auto [kept, offset, range, affine] = target.channels[c];
-    Channel& channel = channel_[c] = Channel{};
+    Conversion& channel = channel_[c] = Conversion{};
     forwards &= kept && offset == first + c;
     backwards_ &= kept && offset == first + 2 - c;
     if (!kept) continue;
@@ -335,7 +335,7 @@ Writer::Writer(
     i32 add = (range.toggle ? 0 : range.mid) - range.bias;
     i64 half = i64(1) << (8 * size_of(format_.type) - 1);
     saturation_limits_ &= range.mid == half && !range.toggle && add % half == 0;
-    channel.limits = {
+    channel.bounds = {
         lanes(-range.mid), lanes(range.mid - 1), lanes(keep), lanes(add)};
     if (monotonic_ && input != Filtered) {
       float least = apply(float(add - range.mid), affine);

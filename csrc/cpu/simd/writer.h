@@ -30,17 +30,17 @@ class Writer {
 
   // stored() as (clamp(x, low, high) & keep) + add, in lanes as wide as the
   // elements or, if they are scaled, of 32 bits.
-  struct Limits {
+  struct Bounds {
     Bytes low, high, keep, add;
   };
-  struct Channel {
-    Limits limits;
+  struct Conversion {
+    Bounds bounds;
     Floats level, unrounder; // `add`, and that less `rounder_`
     Floats scale, offset, low, high;
     u8* origin; // null unless it is kept
   };
 
-  std::array<Channel, 3> channel_;
+  std::array<Conversion, 3> channel_;
   u32 channels_;
   Input input_;
   // Whether scaled elements follow their samples in order, and those fit
