@@ -27,12 +27,12 @@ PySource make_unreadable(Fault fault, std::string cause) {
 
 // An answer is a cause of failure, or the bytes, the blob's size and its tag.
 void take_answer(Fetch& fetch, nb::handle answer) {
-  if (nb::try_cast(answer, fetch.run.failure)) return;
+  if (nb::try_cast(answer, fetch.got.failure)) return;
   auto [data, size, tag] = nb::cast<std::tuple<nb::object, u64, u64>>(answer);
-  Extent& extent = fetch.run.extent;
+  Extent& extent = fetch.got.extent;
   u64 length = min(extent.size, size - min(extent.offset, size));
   if (size > kLargestFile || nb::len(data) != length) {
-    fetch.run.failure = "a read gave other bytes than were asked for";
+    fetch.got.failure = "a read gave other bytes than were asked for";
     return;
   }
   PyBuffer buffer(data, PyBUF_RECORDS_RO);
@@ -40,7 +40,7 @@ void take_answer(Fetch& fetch, nb::handle answer) {
   std::shared_ptr<u8[]> bytes(new u8[length]);
   std::copy_n(from, length, bytes.get());
   extent.size = length;
-  fetch.run.bytes = std::move(bytes), fetch.stamp = Stamp{size, 0, 0, 0, tag};
+  fetch.got.bytes = std::move(bytes), fetch.stamp = Stamp{size, 0, 0, 0, tag};
 }
 
 } // namespace
@@ -96,7 +96,7 @@ RemoteReads remote_reads(nb::handle fetch) {
       requests.append(
           nb::make_tuple(
               nb::handle(static_cast<PyObject*>(each.blob->handle)),
-              each.run.extent.offset, each.run.extent.size));
+              each.got.extent.offset, each.got.extent.size));
     }
     PyObject* result;
     park_at_exit(

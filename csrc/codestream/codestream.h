@@ -85,8 +85,8 @@ class Codestream : public std::enable_shared_from_this<Codestream> {
   const bool remembers_;
   std::mutex mutex_;
   Excerpt excerpt_;
-  std::unique_ptr<const Headers>
-      headers_; // apart, so that this is quick to allocate
+  // They are apart because a smaller Codestream is quicker to allocate.
+  std::unique_ptr<const Headers> headers_;
   std::atomic<bool> is_open_{false};
   std::optional<TileParts> parts_;
   std::map<u32, std::shared_ptr<Tile>> tiles_;

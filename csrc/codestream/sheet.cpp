@@ -139,13 +139,13 @@ std::vector<Sheet::Spot> Sheet::touching(const Rect& window, u32 reduce) const {
 
 // It sweeps down the window, a slab of rows at a time. No cell starts or ends
 // within a slab.
-std::vector<Patch> Sheet::patches(const Rect& window, u32 reduce) const {
+std::vector<Placement> Sheet::placements(const Rect& window, u32 reduce) const {
   const i64 height = ceil_shift(cells.cell_height, reduce);
   const i64 width = ceil_shift(cells.cell_width, reduce);
   std::vector<Spot> spots = touching(window, reduce), active;
   std::ranges::sort(spots, std::greater(), &Spot::y);
-  std::vector<Patch> patches;
-  std::vector<size_t> above, slab; // indices of patches, from left to right
+  std::vector<Placement> placements;
+  std::vector<size_t> above, slab; // indices of placements, from left to right
   for (i64 top = window.y0, bottom; top < window.y1; top = bottom) {
     for (; !spots.empty() && spots.back().y <= top; spots.pop_back()) {
       active.push_back(spots.back());
@@ -160,19 +160,21 @@ std::vector<Patch> Sheet::patches(const Rect& window, u32 reduce) const {
     auto add = [&](i64 right, const Spot* spot) {
       right = min<i64>(right, window.x1);
       if (right <= left) return;
-      Patch patch{{u32(left), u32(top), u32(right), u32(bottom)}, {}, 0, 0};
+      Placement placement{
+          {u32(left), u32(top), u32(right), u32(bottom)}, {}, 0, 0};
       if (spot)
-        patch = {
-            patch.area, spot->cell, u32(left - spot->x), u32(top - spot->y)};
-      while (upper != above.end() && patches[*upper].area.x0 < left) ++upper;
-      Patch* before = upper == above.end() ? nullptr : &patches[*upper];
-      if (before && before->cell == patch.cell && before->area.x0 == left &&
+        placement = {
+            placement.area, spot->cell, u32(left - spot->x),
+            u32(top - spot->y)};
+      while (upper != above.end() && placements[*upper].area.x0 < left) ++upper;
+      Placement* before = upper == above.end() ? nullptr : &placements[*upper];
+      if (before && before->cell == placement.cell && before->area.x0 == left &&
           before->area.x1 == right) {
         before->area.y1 = u32(bottom);
         slab.push_back(*upper);
       } else {
-        slab.push_back(patches.size());
-        patches.push_back(patch);
+        slab.push_back(placements.size());
+        placements.push_back(placement);
       }
       left = right;
     };
@@ -181,7 +183,7 @@ std::vector<Patch> Sheet::patches(const Rect& window, u32 reduce) const {
     add(window.x1, nullptr);
     above.swap(slab), slab.clear();
   }
-  return patches;
+  return placements;
 }
 
 std::optional<Source> Sheet::listed(u32 cell) const {

@@ -1,4 +1,4 @@
-// Placements: where each of an image's many sources lies.
+// A sheet says where each of an image's many sources, its cells, lies.
 #pragma once
 
 #include <unordered_map>
@@ -17,8 +17,8 @@ struct Foreign {
   void* codec;   // the caller's; null if the bytes are the pixels already
 };
 
-// The placements that share some channels, a size and a coding, as columns.
-// Another keeps those alive.
+// The cells of a sheet, which share their channels, size and coding. They are
+// given as columns, which the caller keeps alive.
 struct Cells {
   u32 height, width;           // of all; what passes these is cropped
   u32 cell_height, cell_width; // of each
@@ -50,7 +50,7 @@ struct Fit {
 };
 
 // A rectangle of a sheet, and the cell that shows there, if any.
-struct Patch {
+struct Placement {
   Rect area;
   std::optional<u32> cell;
   u32 x, y; // where the area starts, in the cell
@@ -80,9 +80,9 @@ class Sheet {
   // The most levels that can be dropped with the cells still aligned.
   u32 levels() const { return levels_; }
 
-  // Cuts a window of the reduced sheet into patches. Where cells overlap, the
-  // leftmost shows, then the topmost, then the first.
-  std::vector<Patch> patches(const Rect& window, u32 reduce) const;
+  // Cuts a window of the reduced sheet into placements. Where cells overlap,
+  // the leftmost shows, then the topmost, then the first.
+  std::vector<Placement> placements(const Rect& window, u32 reduce) const;
 
   // Nothing, or null, if the cell has no bytes or its entry in a table is
   // lacking.

@@ -17,7 +17,7 @@ class BlockLister {
 
   std::optional<Error> damage;
 
-  void add_blocks(const Need& need, Band& band) {
+  void add_blocks(const BandNeeds& need, Band& band) {
     const Resolution& res = *need.resolution;
     Rect precincts = need.precincts();
     for (u32 py = precincts.y0; py < precincts.y1; ++py) {
@@ -44,8 +44,8 @@ class BlockLister {
   }
 
  private:
-  // Tiles the band with empty blocks.
-  void lay_out(const Need& need, Band& band) {
+  // Tiles the band with empty blocks, on the grid of T.800 B.7.
+  void lay_out(const BandNeeds& need, Band& band) {
     const Resolution& res = *need.resolution;
     const TileComponent& component = tile_.geometry().components[res.component];
     limits_.planned_blocks.charge(need.blocks.area());
@@ -70,16 +70,20 @@ class BlockLister {
     }
   }
 
+  // Whether there is such a contribution, in a layer that is wanted.
   bool has(u32 contribution) const {
     return contribution != kNone &&
            tile_.contribution(contribution).layer < layers_;
   }
 
-  void add_passes(const CodedBlock& coded, const Need& need, Block& block) {
+  void add_passes(
+      const CodedBlock& coded, const BandNeeds& need, Block& block) {
     if (coded.coder == CodedBlock::Undecided) return;
     bool ht = coded.coder == CodedBlock::Ht;
     u32 first = coded.first, set = 0;
-    if (ht) { // Sets are alternatives: the last with a cleanup segment counts.
+    // An HT block's passes come in sets of three, and each set codes the block
+    // anew. So only the last set that has a cleanup segment is decoded.
+    if (ht) {
       first = kNone;
       for (u32 i = coded.first; has(i); i = tile_.contribution(i).next) {
         const Contribution& c = tile_.contribution(i);
@@ -104,6 +108,7 @@ class BlockLister {
     u32 chunks = u32(piece_.chunks.size()) - block.first_chunk;
     if (ht && chunks == 1) passes = 1;
 
+    // A packet header gives the number of missing top planes (T.800 B.10.5).
     i32 planes = i32(need.planes) - (ht ? 0 : coded.missing_planes);
     i32 low = ht ? planes - 1 - i32(coded.missing_planes + set) : 0;
     if (ht ? low < (passes > 1) : i32(passes) > 3 * planes - 2) {
@@ -140,7 +145,8 @@ class BlockLister {
   Limits& limits_;
 };
 
-// Only so much, since a tile that is mostly empty needs far fewer.
+// It reserves no more than 2^18, since a mostly empty tile needs few of
+// `count`.
 void reserve_blocks(Piece& piece, u64 count) {
   if (!piece.blocks.empty()) return;
   piece.blocks.reserve(min<u64>(count, 1 << 18));
@@ -151,7 +157,7 @@ void reserve_blocks(Piece& piece, u64 count) {
 
 u64 TileNeeds::blocks() const {
   u64 count = 0;
-  for (const Need& need : bands) count += need.blocks.area();
+  for (const BandNeeds& need : bands) count += need.blocks.area();
   return count;
 }
 
@@ -161,10 +167,11 @@ void list_blocks(
   reserve_blocks(piece, needs.blocks());
   BlockLister lister(piece, tile, needs.layers, memory, offsets, limits);
   Band* band = piece.bands.data() + needs.first_band;
-  for (const Need& need : needs.bands) lister.add_blocks(need, *band++);
+  for (const BandNeeds& need : needs.bands) lister.add_blocks(need, *band++);
   if (!damage) damage = std::move(lister.damage);
   if (!damage) return;
-  for (const Need& need : needs.bands) piece.planes[need.plane].wraps = false;
+  for (const BandNeeds& need : needs.bands)
+    piece.planes[need.plane].wraps = false;
 }
 
 void LateBlocks::list(Piece& to, Limits& limits, bool keep) {
@@ -182,7 +189,9 @@ void LateBlocks::list(Piece& to, Limits& limits, bool keep) {
           to, *tile, needs, memory.data(), no_offsets, limits, its_damage);
       if (!damage) damage = std::move(its_damage);
       if (keep) codestream->give_back(tile);
-      tile.reset(); // while its memory is in this thread's cache, for the next
+      // The next tile can reuse its memory while that is in this thread's
+      // cache.
+      tile.reset();
     }
   } catch (Error& failure) {
     error = std::move(failure);

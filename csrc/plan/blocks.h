@@ -6,12 +6,12 @@
 
 namespace j2k {
 
-// A band's part in the output.
-struct Need {
+// What the output needs of one band.
+struct BandNeeds {
   const Resolution* resolution;
   u32 plane, orientation;
   Rect blocks; // their absolute indices
-  u32 planes;  // Mb, with the ROI shift
+  u32 planes;  // Mb (T.800 E.1), plus the ROI shift
 
   Rect precincts() const {
     const Resolution& r = *resolution;
@@ -21,8 +21,8 @@ struct Need {
 
 // All that a Piece needs of one tile.
 struct TileNeeds {
-  size_t first_band;       // of the Piece
-  std::vector<Need> bands; // that one, and those after it
+  size_t first_band;            // of the Piece
+  std::vector<BandNeeds> bands; // that one, and those after it
   std::vector<u32> precincts;
   u32 layers;
   bool every_resolution;
@@ -33,9 +33,10 @@ struct TileNeeds {
   u64 blocks() const;
 };
 
-// A Chunk points into `memory`. If that is null, its position in the codestream
-// is added to `offsets` instead. `damage` is what parsing has met, and becomes
-// the first that either has.
+// Adds the tile's Blocks and Chunks to the piece. A Chunk points into `memory`;
+// if that is null, its position in the codestream is added to `offsets`
+// instead. `damage` is what parsing has met. If it is empty, it takes any that
+// this finds.
 void list_blocks(
     Piece& piece, const Tile& tile, const TileNeeds& needs, const u8* memory,
     std::vector<u64>& offsets, Limits& limits, std::optional<Error>& damage);

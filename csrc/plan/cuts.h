@@ -13,9 +13,9 @@ namespace j2k {
 std::vector<u32> strips_of_tiles(
     std::span<const OpenSheet> sheets, u32 reduce, const Region& region);
 
-// Cuts each strip evenly into the fewest of at most `most` samples, where
-// `samples` are those of all strips. Few, since each of these cuts goes through
-// blocks that are then decoded twice.
+// Cuts each strip evenly into strips of at most `most` samples. `samples`
+// counts those of all strips. It cuts as seldom as it can, because these cuts
+// go through code-blocks, which are then decoded twice.
 std::vector<u32> within_size(std::vector<u32> strips, u64 samples, u64 most);
 
 } // namespace j2k

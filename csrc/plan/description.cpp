@@ -7,7 +7,7 @@
 namespace j2k {
 namespace {
 
-// Adds a tile with these parameters of its own.
+// Adds a tile, whose own header has these parameters, to the description.
 void summarise(const MainHeader& main, const Parameters& own, Description& d) {
   for (u32 c = 0; c < main.components.size(); ++c) {
     const Coding& coding = *own.coding.find(c, main.parameters.coding);

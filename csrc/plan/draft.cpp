@@ -23,7 +23,7 @@ void add_fills(
     Piece& piece, const Options& options, const View& view, u32 width,
     u32 height, size_t count) {
   if (!width || !height) return;
-  // The same elements, from the lowest up.
+  // A flip makes no difference to a fill, so it starts at the lowest element.
   i64 x_stride = std::abs(view.x_stride), pitch = std::abs(view.y_stride);
   i64 offset = view.at(view.x_stride < 0 ? width - 1 : 0,
                        view.y_stride < 0 ? height - 1 : 0)
@@ -45,10 +45,11 @@ void add_fills(
 bool want_if_whole(const Draft& draft, Codestream::Access& access) {
   const MainHeader& main = access.headers().main;
   u64 samples = min(main.image.area(), u64(1) << 40) * main.components.size();
-  bool whole = !draft.request.region && !draft.reduce &&
-               draft.request.layers >= main.parameters.layout->layers &&
-               draft.options.channels.empty() &&
-               main.tile_parts.size < 5 * samples + 65536; // else it has junk
+  bool whole =
+      !draft.request.region && !draft.reduce &&
+      draft.request.layers >= main.parameters.layout->layers &&
+      draft.options.channels.empty() &&
+      main.tile_parts.size < 5 * samples + 65536; // or much is not pixels
   return !whole || access.reader().want(main.tile_parts);
 }
 
@@ -66,10 +67,10 @@ void add_codestream(
   window = {
       window.x0 + image.x0, window.y0 + image.y0, window.x1 + image.x0,
       window.y1 + image.y0};
-  Placement placement{access.headers().main, rendering, window, view};
-  if (!is_direct(draft, placement.main, rendering)) {
+  PixelWindow pixels{access.headers().main, rendering, window, view};
+  if (!is_direct(draft, pixels.main, rendering)) {
     if (view.buffer == Buffer::Components) refuse_fitting();
-    return add_renders(draft, access, placement);
+    return add_renders(draft, access, pixels);
   }
   StoreBuilder stores(draft, access);
   for (size_t i = 0; i < draft.channels.size(); ++i) {
@@ -79,7 +80,7 @@ void add_codestream(
     sink.view.offset += i64(i) * view.channel_stride;
   }
   stores.build();
-  placement.fill(draft, stores.absent);
+  pixels.fill(draft, stores.absent);
 }
 
 void add_components(Draft& draft, Codestream::Access& access) {

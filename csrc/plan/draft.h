@@ -1,4 +1,4 @@
-// The planner's own parts: each adds to the Piece that a Draft is building.
+// What the steps of planning share. Each adds to the Piece that a Draft builds.
 #pragma once
 
 #include "plan/blocks.h"
@@ -10,14 +10,14 @@
 namespace j2k {
 
 inline constexpr Affine kIdentity{1, 0, -INFINITY, INFINITY};
-// It leaves the entries of a table of Values as they are.
+// A Range that leaves the entries of a table of Values as they are.
 inline constexpr Range kTableEntries{1 << 30, 0, 1 << 30};
 
 // Where a rectangle of pixels goes, from its top left corner.
 struct View {
   Buffer buffer;
   i64 offset, x_stride, y_stride, channel_stride;
-  u32 channel = 0; // the output's index of its first
+  u32 channel = 0; // which channel of the output its first is
   i32 blank = 0;   // what fills it, in the Components buffer
 
   View at(i64 x, i64 y) const {
@@ -26,6 +26,21 @@ struct View {
     return moved;
   }
 };
+
+inline View whole_output(
+    const Options& options, i64 height, i64 width, i64 channels) {
+  return options.planar
+             ? View{Buffer::Output, 0, 1, width, height * width}
+             : View{Buffer::Output, 0, channels, width * channels, 1};
+}
+
+// A Render to a View. It has no inputs yet, and keeps no channel.
+inline Render new_render(
+    u32 channels, bool ycbcr, const Rect& window, const View& view) {
+  Target target{view.buffer, view.x_stride, view.y_stride, {}};
+  target.channels.fill({false, 0, {1, 0, 0}, kIdentity});
+  return {channels, ycbcr, window, {}, target};
+}
 
 // The Components buffer takes a channel clamped, but still centred.
 inline Range range_for(const Channel& channel, const View& view) {
@@ -73,7 +88,7 @@ struct Draft {
   std::vector<Piece> pieces{}; // those before it
   std::vector<UnreadChunks> unread{};
   std::optional<Error> warning{};
-  bool has_many_blocks = false; // so that they are better listed late
+  bool has_many_blocks = false; // if so, they become LateBlocks
   std::vector<LateBlocks> late{};
   bool awaits_foreign = false; // so it is incomplete, as if it lacked bytes
   bool has_nodata = false;
@@ -84,19 +99,24 @@ struct Draft {
     if (!warning) warning = std::move(error);
   }
 
+  // How its channel i is written to a View.
+  TargetChannel target(const View& view, u32 i, Range range) const {
+    return {true, view.offset + i * view.channel_stride, range, affines[i]};
+  }
+
   void fill(const View& view, u32 width, u32 height, size_t channel_count) {
     add_fills(piece, options, view, width, height, channel_count);
   }
 };
 
 // A window of the pixel grid, in absolute coordinates, and where it goes.
-struct Placement {
+struct PixelWindow {
   const MainHeader& main;
   const Rendering& rendering;
   Rect window;
   View view;
 
-  Rect pixels(u32 tile, u32 reduce) const {
+  Rect in_tile(u32 tile, u32 reduce) const {
     return window &
            main.tile(tile).sampled(rendering.dx, rendering.dy).reduced(reduce);
   }
@@ -106,7 +126,7 @@ struct Placement {
   void fill(Draft& draft, std::span<const u32> tiles) const {
     draft.limits.planned_parts.charge(tiles.size() * draft.channels.size());
     for (u32 tile : tiles) {
-      Rect r = pixels(tile, draft.reduce);
+      Rect r = in_tile(tile, draft.reduce);
       draft.fill(corner(r), r.width(), r.height(), draft.channels.size());
     }
   }
@@ -115,8 +135,8 @@ struct Placement {
 // Whether each output channel is a component of its own, on the pixel grid.
 bool is_direct(const Draft& draft, const MainHeader& main, const Rendering& r);
 
-// Where every byte is needed, one round fetches them, whatever the tiles are.
-// False while they are lacking.
+// If the request needs every byte of the codestream, this asks for all of them
+// in one round, however many tiles there are. False while they are lacking.
 bool want_if_whole(const Draft& draft, Codestream::Access& access);
 
 // For a channel that cannot pass through the Components buffer as it is.
@@ -130,7 +150,7 @@ void add_codestream(
 
 // The same by way of the Components buffer, which suits any rendering.
 void add_renders(
-    Draft& draft, Codestream::Access& access, const Placement& placement);
+    Draft& draft, Codestream::Access& access, const PixelWindow& pixels);
 
 // Adds every component, whole, to the output, one after the other.
 void add_components(Draft& draft, Codestream::Access& access);

@@ -1,4 +1,4 @@
-// One image's share of a plan, before the batch has given it a type and a slot.
+// The plan of one image, before the batch has given it a type and a slot.
 #pragma once
 
 #include "plan/draft.h"

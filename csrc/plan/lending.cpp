@@ -4,37 +4,37 @@ namespace j2k {
 namespace {
 
 // Pieces that share have their coefficients in memory together. So they do it
-// only within a run of about this many samples: 256 RGB patches of 256 by 256.
-// A GPU may ask for less, as it does of one piece.
-constexpr u64 kRunSamples = 48 << 20;
+// only within a range of about this many samples: 256 RGB patches of 256 by
+// 256. Options::piece_samples lowers that for a GPU.
+constexpr u64 kRangeSamples = 48 << 20;
 
-// A Store, by all that decides what its bands hold and how they are kept.
-struct Use {
+// A Store that might share its bands. Those with equal keys can.
+struct StoreUse {
   u64 origin;
-  u32 run, layers, planes, bands;
+  u32 range, layers, planes, bands;
   bool narrow;
   u32 piece, first_band;
 
   auto key() const {
-    return std::tuple(origin, run, layers, planes, bands, narrow);
+    return std::tuple(origin, range, layers, planes, bands, narrow);
   }
-  auto operator<=>(const Use&) const = default;
+  auto operator<=>(const StoreUse&) const = default;
 };
 
-// What becomes of one band.
-struct Fate {
+// What one band lends or borrows.
+struct Loan {
   std::optional<Band::Lender> lender;
   Rect area;                             // if it lends or borrows
   std::vector<Band::Lender> borrowers{}; // if it lends
 };
 
-std::vector<Use> uses_of(const Plan& plan, const Options& options) {
-  std::vector<Use> uses;
+std::vector<StoreUse> uses_of(const Plan& plan, const Options& options) {
+  std::vector<StoreUse> uses;
   u64 samples = 0;
   for (u32 p = 0; p < plan.pieces.size(); ++p) {
     const Piece& piece = plan.pieces[p];
     const Request& request = options.request(piece.image);
-    u32 run = u32(samples / min(kRunSamples, options.piece_samples));
+    u32 range = u32(samples / min(kRangeSamples, options.piece_samples));
     samples += u64(std::ranges::max(piece.elements));
     if (!request.region || piece.deep || piece.blocks.empty()) continue;
     // Only a block decoder finds that an HT block is corrupt, and it would
@@ -50,8 +50,8 @@ std::vector<Use> uses_of(const Plan& plan, const Options& options) {
       bool narrow = std::ranges::all_of(
           planes, [](const Plane& x) { return x.bits <= 15; });
       uses.push_back(
-          {store.origin, run, request.layers, store.planes, end - first, narrow,
-           p, first});
+          {store.origin, range, request.layers, store.planes, end - first,
+           narrow, p, first});
     }
   }
   return uses;
@@ -59,34 +59,34 @@ std::vector<Use> uses_of(const Plan& plan, const Options& options) {
 
 class Lending {
  public:
-  explicit Lending(Plan& plan) : pieces_(plan.pieces), fates_(pieces_.size()) {}
+  explicit Lending(Plan& plan) : pieces_(plan.pieces), loans_(pieces_.size()) {}
 
-  void involve(u32 piece) { fates_[piece].resize(pieces_[piece].bands.size()); }
+  void involve(u32 piece) { loans_[piece].resize(pieces_[piece].bands.size()); }
 
   // Settles the bands of the uses of one tile. A band joins an earlier one if
   // their bounding rectangle is smaller than both together.
-  void settle(std::span<const Use> uses) {
+  void settle(std::span<const StoreUse> uses) {
     constexpr size_t kMostTried = 16;
     std::vector<Band::Lender> lenders;
     for (u32 b = 0; b < uses[0].bands; ++b, lenders.clear()) {
-      for (const Use& use : uses) {
+      for (const StoreUse& use : uses) {
         Band::Lender self{use.piece, use.first_band + b};
         const Band& band = pieces_[self.piece].bands[self.band];
         if (!band.columns) continue;
         auto recent = std::span(lenders).last(min(lenders.size(), kMostTried));
         auto found = std::ranges::find_if(recent, [&](Band::Lender lender) {
-          const Rect& area = fate(lender).area;
+          const Rect& area = loan(lender).area;
           return (area | band.area).area() < area.area() + band.area.area();
         });
         if (found == recent.end()) {
-          fate(self).area = band.area;
+          loan(self).area = band.area;
           lenders.push_back(self);
           continue;
         }
-        Fate& lender = fate(*found);
+        Loan& lender = loan(*found);
         lender.area = lender.area | band.area;
         lender.borrowers.push_back(self);
-        fate(self).lender = *found;
+        loan(self).lender = *found;
       }
     }
   }
@@ -99,9 +99,9 @@ class Lending {
     to.chunks.reserve(pieces_[p].chunks.size());
     for (u32 b = 0; b < to.bands.size(); ++b) {
       Band& band = to.bands[b];
-      const Fate& own = fates_[p][b];
+      const Loan& own = loans_[p][b];
       if (const auto& lender = own.lender) {
-        band = {fates_[lender->piece][lender->band].area,
+        band = {loans_[lender->piece][lender->band].area,
                 0,
                 0,
                 0,
@@ -117,10 +117,10 @@ class Lending {
     return to;
   }
 
-  std::span<const Fate> fates(u32 piece) const { return fates_[piece]; }
+  std::span<const Loan> loans(u32 piece) const { return loans_[piece]; }
 
  private:
-  Fate& fate(Band::Lender band) { return fates_[band.piece][band.band]; }
+  Loan& loan(Band::Lender band) { return loans_[band.piece][band.band]; }
 
   std::span<const Block> blocks_of(Band::Lender from) const {
     const Piece& piece = pieces_[from.piece];
@@ -171,7 +171,7 @@ class Lending {
   }
 
   const std::vector<Piece>& pieces_;
-  std::vector<std::vector<Fate>> fates_; // by piece and band
+  std::vector<std::vector<Loan>> loans_; // by piece and band
 };
 
 // Gives each piece that lends or borrows the first of those linked to it.
@@ -183,9 +183,9 @@ void find_clusters(
   };
   for (u32 p : involved) {
     std::optional<u32> last;
-    for (const Fate& fate : lending.fates(p)) {
-      if (!fate.lender || fate.lender->piece == last) continue;
-      last = fate.lender->piece;
+    for (const Loan& loan : lending.loans(p)) {
+      if (!loan.lender || loan.lender->piece == last) continue;
+      last = loan.lender->piece;
       u32 a = root(p), b = root(*last);
       for (u32 each : {a, b, p, *last}) plan.pieces[each].cluster = min(a, b);
     }
@@ -204,14 +204,14 @@ u64 coded_bytes(const Piece& piece) {
 } // namespace
 
 u64 lend_bands(Plan& plan, const Options& options, ThreadPool& pool) {
-  std::vector<Use> uses = uses_of(plan, options);
+  std::vector<StoreUse> uses = uses_of(plan, options);
   std::ranges::sort(uses);
-  std::vector<std::span<const Use>> shared;
+  std::vector<std::span<const StoreUse>> shared;
   std::vector<u32> involved;
   for (auto first = uses.begin(), end = first; end != uses.end(); first = end) {
     while (end != uses.end() && end->key() == first->key()) ++end;
     if (end - first == 1) continue;
-    for (const Use& use : shared.emplace_back(first, end))
+    for (const StoreUse& use : shared.emplace_back(first, end))
       involved.push_back(use.piece);
   }
   if (shared.empty()) return 0;
@@ -229,8 +229,9 @@ u64 lend_bands(Plan& plan, const Options& options, ThreadPool& pool) {
   pool.run(involved.size(), [&](size_t i) {
     Piece &piece = plan.pieces[involved[i]], from = std::move(rewritten[i]);
     spared += coded_bytes(piece) - coded_bytes(from);
-    piece.bands.swap(from.bands), piece.blocks.swap(from.blocks),
-        piece.chunks.swap(from.chunks);
+    piece.bands.swap(from.bands);
+    piece.blocks.swap(from.blocks);
+    piece.chunks.swap(from.chunks);
   });
   find_clusters(plan, lending, involved);
   return spared;

@@ -1,4 +1,4 @@
-// Has the code-blocks that several pieces need decoded only once.
+// Lending, by which a code-block that several pieces need is decoded only once.
 #pragma once
 
 #include "common/thread_pool.h"

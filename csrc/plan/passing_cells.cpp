@@ -7,8 +7,9 @@ namespace {
 // out.
 constexpr u64 kSmallCell = 256 << 10;
 
-// The images of a batch meet at a cell because all wait a round for its bytes.
-// So one that is in memory cannot pass.
+// Images share a passing cell only because they all hold it while they wait a
+// round for its bytes. None waits for a cell in memory, so that is kept
+// instead.
 bool can_pass(const Source& source) {
   u64 size = 0;
   for (const Extent& part : *source.extents) size += min(part.size, kSmallCell);

@@ -6,12 +6,15 @@
 namespace j2k {
 namespace {
 
-// The levels that a factor stands for: a sheet has dropped them already.
+// A sheet with a factor of 2^n is at the resolution of reduce=n already. This
+// is that n, rounded down for other factors.
 u32 halvings(const Sheet& sheet) {
   return u32(std::bit_width(sheet.fit.factor)) - 1;
 }
 
-// Adds some channels of one sheet. While it lives, the draft is for them alone.
+// Adds some channels of one sheet. While it exists, the draft's channels,
+// affines and reduce are those of the sheet; its destructor restores the
+// image's.
 class SheetPlanner {
  public:
   SheetPlanner(
@@ -101,9 +104,8 @@ class SheetPlanner {
       render.linear = fit.linear;
       for (u32 c = 0; c < render.channels; ++c, ++i) {
         i32 mid = channel(i).result.mid();
-        keep(
-            render, c, view, i,
-            {mid, 0, channel(i).result.is_signed ? mid : 0});
+        render.target.channels[c] = draft_.target(
+            view, i, {mid, 0, channel(i).result.is_signed ? mid : 0});
         Render::Input& in = render.inputs[c] = {
             planes.offset + i * planes.channel_stride,
             area,
@@ -131,7 +133,8 @@ class SheetPlanner {
     return true;
   }
 
-  // One band of many would pass alone through an output that no cache holds.
+  // A large interleaved output does not fit a cache, and a Store of one band
+  // would touch all of it. Going by the Components buffer is then faster.
   bool is_better_staged(const Rect& window, const View& view) const {
     u64 channels = u64(std::abs(view.x_stride));
     return sheet_.cells.files.empty() && draft_.channels.size() == 1 &&
@@ -153,27 +156,23 @@ class SheetPlanner {
     return open_.rendering.channels[draft_.channels[i]];
   }
 
-  // One for three of the channels that are left, or else for one.
+  // Adds a Render for three channels if so many are `left`, or else for one.
   Render& add_render(const Rect& window, const View& view, u32 left) {
     draft_.limits.planned_parts.charge(1);
-    Target target{view.buffer, view.x_stride, view.y_stride, {}};
-    target.channels.fill({false, 0, {1, 0, 0}, kIdentity});
     return draft_.piece.renders.emplace_back(
-        Render{left < 3 ? 1u : 3u, false, window, {}, target});
-  }
-
-  // Makes the draft's channel i the render's channel c.
-  void keep(Render& render, u32 c, const View& view, u32 i, Range range) const {
-    render.target.channels[c] = {
-        true, view.offset + i * view.channel_stride, range, draft_.affines[i]};
+        new_render(left < 3 ? 1 : 3, false, window, view));
   }
 
   void add_cells(const Rect& window, const View& view) {
-    for (const Patch& patch : sheet_.patches(window, draft_.reduce)) {
-      const Rect& r = patch.area;
-      Rect part{patch.x, patch.y, patch.x + r.width(), patch.y + r.height()};
+    for (const Placement& placement :
+         sheet_.placements(window, draft_.reduce)) {
+      const Rect& r = placement.area;
+      Rect part{
+          placement.x, placement.y, placement.x + r.width(),
+          placement.y + r.height()};
       View corner = view.at(r.x0 - window.x0, r.y0 - window.y0);
-      if (!patch.cell || !try_cell(*patch.cell, part, corner)) fill(corner, r);
+      if (!placement.cell || !try_cell(*placement.cell, part, corner))
+        fill(corner, r);
     }
   }
 
@@ -322,9 +321,9 @@ class SheetPlanner {
         render.inputs[c].offset = converted ? c : draft_.channels[i + c];
       }
       for (u32 c = 0; c < (converted ? 1 : render.channels); ++c, ++i) {
-        keep(
-            render, converted ? draft_.channels[i] : c, view, i,
-            lookup ? kTableEntries : range_for(channel(i), view));
+        render.target.channels[converted ? draft_.channels[i] : c] =
+            draft_.target(
+                view, i, lookup ? kTableEntries : range_for(channel(i), view));
       }
     }
   }
@@ -412,8 +411,8 @@ void add_placements(
     from.offset += first * view.channel_stride, from.channel = first;
     try {
       SheetPlanner(draft, *open, std::move(channels), first).add(window, from);
-    } catch (
-        const Lack&) { // the other sheets' bytes can come in the same round
+    } catch (const Lack&) {
+      // The other sheets' bytes can come in the same round.
       if (!draft.attempt.is_lacking()) throw;
     }
   }

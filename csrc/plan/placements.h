@@ -1,4 +1,4 @@
-// From a window of a level to the work for each placement in it.
+// From a window of a level to the work for each Placement in it.
 #pragma once
 
 #include "plan/draft.h"

@@ -5,9 +5,10 @@
 namespace j2k {
 namespace {
 
-constexpr float kK = 1.230174104914001f;
+constexpr float kK = 1.230174104914001f; // T.800 Table F.4
 
-// What 9/7 synthesis multiplies a band by, in one direction.
+// What 9/7 synthesis multiplies a band by, in one direction (T.800 F.3.8.2). A
+// signal of one sample is only halved, if it is high-pass (F.3.6).
 float gain(bool high, u32 length) {
   if (length == 1) return high ? 0.5f : 1.f;
   return high ? 1 / kK : kK;
@@ -26,7 +27,8 @@ Rect widened(Rect r, u32 margin, const Rect& bounds) {
       r.y1 + min(margin, bounds.y1 - r.y1)};
 }
 
-// The most bits that leave room, in 32, for the growth that transforms bring.
+// The most precision that 32 bits of arithmetic can take. The wavelet and the
+// colour transform make values larger, and a float has only 24 bits.
 u32 most_depth(const Coding& coding, bool mct) {
   return !coding.reversible ? 24 : coding.levels || mct ? 28 : 31;
 }
@@ -53,6 +55,7 @@ class PlaneBuilder {
          u8(depth), coding.reversible});
     piece_.planes.back().wraps = depth == 32 && coding.reversible &&
                                  !draft_.reduce && geometry.layout.layers == 1;
+    // From the largest level down, each needs a margin for its lifting steps.
     Rect areas[33];
     for (u32 r = levels; r; --r) {
       areas[r] = widened(
@@ -73,6 +76,7 @@ class PlaneBuilder {
   }
 
  private:
+  // Works out the band's step size (T.800 E.1.1.1) and its bit-planes.
   void add_band(
       const Resolution& res, u32 orientation, Rect window, float gain) {
     const TileComponent& component = tile_.geometry().components[res.component];
@@ -82,7 +86,8 @@ class PlaneBuilder {
     if (index >= q.count) fail(Fault::Corrupt, "QCD or QCC has too few bands");
     i32 exponent = (q.steps[index] >> 11) - i32(q.derived ? above : 0);
     i32 range = piece_.planes.back().depth + i32(popcount32(orientation));
-    // Coefficients count half steps.
+    // 2^(range - exponent) * (1 + mantissa / 2048), halved because coefficients
+    // count half steps.
     float step = float(2048 + (q.steps[index] & 2047)) *
                  float_of(u32(127 + range - exponent - 12) << 23);
     u32 planes = u32(max(q.guard_bits + exponent - 1, 0)) + component.roi;
@@ -96,7 +101,7 @@ class PlaneBuilder {
   // Lists the precincts of the last bands, which share a resolution.
   void add_precincts(size_t bands) {
     Rect all;
-    for (const Need& need : std::span(needs_).last(bands)) {
+    for (const BandNeeds& need : std::span(needs_).last(bands)) {
       all = all | need.precincts();
     }
     for (u32 y = all.y0; y < all.y1; ++y) {
@@ -109,7 +114,7 @@ class PlaneBuilder {
   Draft& draft_;
   Piece& piece_;
   const Tile& tile_;
-  std::vector<Need>& needs_;
+  std::vector<BandNeeds>& needs_;
   std::vector<u32>& precincts_;
 };
 

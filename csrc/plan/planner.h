@@ -1,3 +1,4 @@
+// Plans a batch: each image by itself, and then what they must agree on.
 #pragma once
 
 #include "common/thread_pool.h"

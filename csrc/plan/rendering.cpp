@@ -3,8 +3,9 @@
 namespace j2k {
 namespace {
 
-// Where cmap is absent, or fails to use every column of the palette, there is
-// only one sensible reading of a single component.
+// The cmap box (T.800 I.5.3.5) says which component and column of the palette
+// make each channel. Some files lack it, or leave a column out. If there is
+// only one component, it must then be meant for every column.
 std::vector<Boxes::Mapping> palette_mappings(const Headers& headers) {
   const Boxes& boxes = headers.boxes;
   std::vector<bool> used(boxes.palette.columns.size());
@@ -26,7 +27,8 @@ std::vector<Boxes::Mapping> palette_mappings(const Headers& headers) {
   return all;
 }
 
-// Colours by their numbers, then whatever is undefined, then alpha.
+// Follows the cdef box (T.800 I.5.3.6). Colours come first, by their numbers,
+// then channels that it leaves undefined, and then alpha.
 void reorder(std::vector<Channel>& channels, const Boxes& boxes) {
   constexpr u32 kUndefined = 65535;
   std::vector<std::pair<u32, u32>> order;
@@ -44,7 +46,8 @@ void reorder(std::vector<Channel>& channels, const Boxes& boxes) {
   channels = std::move(sorted);
 }
 
-// Nothing but YCbCr has its second and third components alone sub-sampled.
+// A bare codestream names no colour space. But if only its second and third
+// components are sub-sampled, it can hardly be anything but YCbCr.
 bool looks_like_ycbcr(const Headers& headers) {
   const auto& c = headers.main.components;
   auto coarser = [&](const Component& chroma) {

@@ -11,10 +11,10 @@ namespace {
 class RenderBuilder {
  public:
   RenderBuilder(
-      Draft& draft, Codestream::Access& access, const Placement& placement)
+      Draft& draft, Codestream::Access& access, const PixelWindow& pixels)
       : draft_(draft),
         headers_(access.headers()),
-        placement_(placement),
+        pixels_(pixels),
         stores_(draft, access) {}
 
   void build() {
@@ -23,9 +23,9 @@ class RenderBuilder {
     stores_.build();
     if (stores_.absent.empty()) return add(renders, window_);
     stores_.fill_absent_planes();
-    placement_.fill(draft_, stores_.absent);
+    pixels_.fill(draft_, stores_.absent);
     for (u32 tile : stores_.present) {
-      add(renders, placement_.pixels(tile, draft_.reduce));
+      add(renders, pixels_.in_tile(tile, draft_.reduce));
     }
   }
 
@@ -36,27 +36,24 @@ class RenderBuilder {
     for (Render render : renders) {
       render.window = part;
       for (auto& channel : render.target.channels) {
-        channel.offset += placement_.corner(part).offset - view_.offset;
+        channel.offset += pixels_.corner(part).offset - view_.offset;
       }
       draft_.piece.renders.push_back(render);
     }
   }
 
+  // Gives the wanted channels to Renders, three at a time where it can.
   std::vector<Render> group_channels() {
     const auto& wanted = draft_.channels;
     auto converted = [&](u32 i) { return rendering_.ycbcr && wanted[i] < 3; };
     std::vector<Render> renders;
     auto start = [&](u32 count, bool ycbcr) {
-      Target target{view_.buffer, view_.x_stride, view_.y_stride, {}};
-      target.channels.fill({false, 0, {1, 0, 0}, kIdentity});
-      renders.push_back({count, ycbcr, window_, {}, target});
+      renders.push_back(new_render(count, ycbcr, window_, view_));
     };
     auto keep = [&](u32 place, u32 i) {
       Range range = rendering_.lookup ? kTableEntries
                                       : rendering_.channels[wanted[i]].range();
-      renders.back().target.channels[place] = {
-          true, view_.offset + i * view_.channel_stride, range,
-          draft_.affines[i]};
+      renders.back().target.channels[place] = draft_.target(view_, i, range);
     };
     for (u32 i = 0; i < wanted.size();) {
       if (converted(i)) {
@@ -145,10 +142,10 @@ class RenderBuilder {
 
   Draft& draft_;
   const Headers& headers_;
-  const Placement& placement_;
-  const Rendering& rendering_ = placement_.rendering;
-  const Rect& window_ = placement_.window;
-  const View& view_ = placement_.view;
+  const PixelWindow& pixels_;
+  const Rendering& rendering_ = pixels_.rendering;
+  const Rect& window_ = pixels_.window;
+  const View& view_ = pixels_.view;
   StoreBuilder stores_;
   std::optional<u32> palette_;
 };
@@ -156,8 +153,8 @@ class RenderBuilder {
 } // namespace
 
 void add_renders(
-    Draft& draft, Codestream::Access& access, const Placement& placement) {
-  RenderBuilder(draft, access, placement).build();
+    Draft& draft, Codestream::Access& access, const PixelWindow& pixels) {
+  RenderBuilder(draft, access, pixels).build();
 }
 
 } // namespace j2k

@@ -49,8 +49,8 @@ void StoreBuilder::build() {
     if (!sinks[c].wanted) continue;
     cover(sinks[c].window, main_.components[c].dx, main_.components[c].dy);
   }
-  // A walk to the last tile passes the others, and is then all that a round
-  // does.
+  // Finding the last tile finds the others on the way. While that lacks bytes,
+  // nothing else is worth doing in this round.
   u32 last = (tiles_.y1 - 1) * main_.tile_columns + tiles_.x1 - 1;
   if (tiles_.empty() || !access_.locate(last)) return;
   Piece& piece = draft_.piece;

@@ -60,10 +60,10 @@ void add_fetches(
     std::vector<Fetch>& fetches) {
   u64 at = wanted.offset, left = kLongestRange;
   u64 end = min(wanted.end(), held.stamp ? held.stamp->size : kLargestFile);
-  for (auto run = held.after(at); at < end && left;) {
-    u64 next = run == held.runs.end() ? end : min(end, run->extent.offset);
+  for (auto got = held.after(at); at < end && left;) {
+    u64 next = got == held.fetched.end() ? end : min(end, got->extent.offset);
     if (next <= at) {
-      at = run++->extent.end();
+      at = got++->extent.end();
       continue;
     }
     u64 size = min(next - at, min(left, kLongestRead));
@@ -74,9 +74,10 @@ void add_fetches(
 
 } // namespace
 
-std::vector<Run>::const_iterator Held::after(u64 offset) const {
+std::vector<ByteRange>::const_iterator Held::after(u64 offset) const {
   return std::ranges::upper_bound(
-      runs, offset, {}, [](const Run& run) { return run.extent.end(); });
+      fetched, offset, {},
+      [](const ByteRange& got) { return got.extent.end(); });
 }
 
 const Held* Attempt::held(const Blob& blob) const {
@@ -103,7 +104,7 @@ void Fetcher::run(
   std::vector<Attempt> attempts(count, Attempt(*this));
   std::vector<size_t> waiting(count);
   std::iota(waiting.begin(), waiting.end(), 0);
-  std::vector<File*> files;
+  std::vector<BlobState*> files;
   for (;;) {
     pool_.run(waiting.size(), [&](size_t n) {
       Attempt& attempt = attempts[waiting[n]];
@@ -131,7 +132,7 @@ void Fetcher::run(
     files_.reserve(waiting.size());
     for (size_t i : waiting) {
       for (auto& lacks : attempts[i].lacks_) {
-        File& file = files_[lacks.blob->name];
+        BlobState& file = files_[lacks.blob->name];
         if (!file.blob) file.blob = lacks.blob; // which keeps the key
         if (file.ranges.empty()) files.push_back(&file);
         file.whole = max(file.whole, lacks.whole);
@@ -143,11 +144,11 @@ void Fetcher::run(
   }
 }
 
-void Fetcher::fetch(std::span<File* const> files) {
+void Fetcher::fetch(std::span<BlobState* const> files) {
   std::vector<Fetch> local, remote;
-  std::vector<File*> local_files, remote_files; // by fetch
+  std::vector<BlobState*> local_files, remote_files; // by fetch
   local.reserve(files.size());
-  for (File* file : files) {
+  for (BlobState* file : files) {
     const Blob& blob = *file->blob;
     bool is_local = blob.medium == Medium::Disk;
     auto& fetches = is_local ? local : remote;
@@ -162,7 +163,7 @@ void Fetcher::fetch(std::span<File* const> files) {
     }
     file->ranges.clear();
     file->unfinished = fetches.size() - first;
-    if (file->unfinished > 1 || !file->runs.empty()) file->whole = 0;
+    if (file->unfinished > 1 || !file->fetched.empty()) file->whole = 0;
     (is_local ? local_files : remote_files).resize(fetches.size(), file);
   }
 
@@ -175,38 +176,39 @@ void Fetcher::fetch(std::span<File* const> files) {
   ++counts_.rounds;
   for (size_t i = 0; i < local.size(); ++i) keep(*local_files[i], local[i]);
   for (size_t i = 0; i < remote.size(); ++i) keep(*remote_files[i], remote[i]);
-  auto offset = [](const Run& run) { return run.extent.offset; };
-  for (File* file : files) {
-    auto& runs = file->runs;
-    auto added = runs.begin() + i64(std::exchange(file->sorted, runs.size()));
-    if (added == runs.end()) continue;
+  auto offset = [](const ByteRange& got) { return got.extent.offset; };
+  for (BlobState* file : files) {
+    auto& fetched = file->fetched;
+    auto added =
+        fetched.begin() + i64(std::exchange(file->sorted, fetched.size()));
+    if (added == fetched.end()) continue;
     auto first = std::ranges::upper_bound(
-        runs.begin(), added, offset(*added), {}, offset);
-    std::ranges::sort(first, runs.end(), {}, offset);
+        fetched.begin(), added, offset(*added), {}, offset);
+    std::ranges::sort(first, fetched.end(), {}, offset);
   }
 }
 
-void Fetcher::fetch_from_disk(File& file, Fetch& fetch) {
+void Fetcher::fetch_from_disk(BlobState& file, Fetch& fetch) {
   bool has_all = false;
   try {
     Stamp stamp = file.disk.open(file.blob->name);
-    Extent extent = fetch.run.extent;
+    Extent extent = fetch.got.extent;
     extent.size = min(extent.size, stamp.size - min(extent.offset, stamp.size));
     if (stamp.size <= file.whole) extent = {0, stamp.size};
     std::shared_ptr<u8[]> bytes(new u8[extent.size]);
     file.disk.read(extent, bytes.get());
-    fetch.run = {extent, std::move(bytes)}, fetch.stamp = stamp;
+    fetch.got = {extent, std::move(bytes)}, fetch.stamp = stamp;
     has_all = extent.size == stamp.size;
   } catch (Error& error) {
-    fetch.run.failure = std::move(error.cause);
+    fetch.got.failure = std::move(error.cause);
   }
   if (--file.unfinished == 0) has_all ? file.disk.close() : file.disk.rest();
 }
 
-void Fetcher::keep(File& file, Fetch& fetch) {
+void Fetcher::keep(BlobState& file, Fetch& fetch) {
   ++counts_.reads;
   if (fetch.stamp) {
-    counts_.bytes += fetch.run.extent.size;
+    counts_.bytes += fetch.got.extent.size;
     if (!file.stamp) file.stamp = fetch.stamp;
     if (!file.stamp->tag) file.stamp->tag = fetch.stamp->tag;
     if (!file.stamp->matches(*fetch.stamp)) {
@@ -214,7 +216,7 @@ void Fetcher::keep(File& file, Fetch& fetch) {
       file.failure = kChanged;
     }
   }
-  if (fetch.run.extent.size) file.runs.push_back(std::move(fetch.run));
+  if (fetch.got.extent.size) file.fetched.push_back(std::move(fetch.got));
 }
 
 } // namespace j2k

@@ -14,7 +14,7 @@
 namespace j2k {
 
 // Consecutive bytes of a Blob, or why they could not be read.
-struct Run {
+struct ByteRange {
   Extent extent;
   Bytes bytes{};
   std::string failure{};
@@ -23,11 +23,11 @@ struct Run {
 // What a batch has read of one Blob.
 struct Held {
   std::optional<Stamp> stamp;
-  std::vector<Run> runs; // in order, and disjoint
-  std::string failure;   // if set, why none of it may be used
+  std::vector<ByteRange> fetched; // in order, and disjoint
+  std::string failure;            // if set, why none of it may be used
 
-  // The first run that ends after `offset`.
-  std::vector<Run>::const_iterator after(u64 offset) const;
+  // The first range that ends after `offset`.
+  std::vector<ByteRange>::const_iterator after(u64 offset) const;
 };
 
 // A range to read. It is merged with those that lie within its `gap`.
@@ -36,14 +36,14 @@ struct Want {
   u64 gap;
 };
 
-// One read. Whoever makes it fills in the run, and the stamp if it succeeds.
+// One read. Whoever makes it fills in `got`, and the stamp if it succeeds.
 struct Fetch {
   const Blob* blob;
-  Run run;
+  ByteRange got;
   std::optional<Stamp> stamp{};
 };
 
-// Makes the reads of the media other than Disk, all at once. A run may end
+// Makes the reads of the media other than Disk, all at once. A range may end
 // early only where its blob does.
 using RemoteReads = std::function<void(std::span<Fetch>)>;
 
@@ -93,19 +93,19 @@ class Fetcher {
 
  private:
   friend class Attempt;
-  struct File : Held, Attempt::Lacks {
+  struct BlobState : Held, Attempt::Lacks {
     DiskFile disk;
     std::atomic<size_t> unfinished{0}; // of this round's fetches
-    size_t sorted = 0;                 // of its runs; the rest are this round's
+    size_t sorted = 0; // of `fetched`; the rest are this round's
   };
 
-  void fetch(std::span<File* const> files);
-  void fetch_from_disk(File& file, Fetch& fetch);
-  void keep(File& file, Fetch& fetch);
+  void fetch(std::span<BlobState* const> files);
+  void fetch_from_disk(BlobState& file, Fetch& fetch);
+  void keep(BlobState& file, Fetch& fetch);
 
   ThreadPool& pool_;
   RemoteReads remote_;
-  std::unordered_map<std::string_view, File> files_; // by name
+  std::unordered_map<std::string_view, BlobState> files_; // by name
   ReadCounts counts_;
 };
 

@@ -33,8 +33,8 @@ Reader::Reader(const Source& source, Attempt& attempt, Excerpt* excerpt)
   }
   if (!size_) return;
   if (held_) { // A failure counts only for those who need its bytes.
-    auto run = held_->after(locate(0).offset);
-    if (run == held_->runs.end() || !run->bytes) return;
+    auto got = held_->after(locate(0).offset);
+    if (got == held_->fetched.end() || !got->bytes) return;
   }
   if (Found all = held_at(0); all.bytes.size() == size_) {
     memory_ = all.bytes.data(), owner_ = all.owner;
@@ -75,13 +75,13 @@ Reader::Found Reader::held_at(u64 offset) const {
   Extent at = locate(offset);
   if (!source_->blob) return {source_->memory.subspan(at.offset, at.size)};
   if (!held_) return {};
-  auto run = held_->after(at.offset);
-  if (run == held_->runs.end() || run->extent.offset > at.offset) return {};
-  if (!run->bytes) fail(Fault::Read, run->failure);
+  auto got = held_->after(at.offset);
+  if (got == held_->fetched.end() || got->extent.offset > at.offset) return {};
+  if (!got->bytes) fail(Fault::Read, got->failure);
   return {
-      {run->bytes.get() + (at.offset - run->extent.offset),
-       size_t(min(at.size, run->extent.end() - at.offset))},
-      &run->bytes};
+      {got->bytes.get() + (at.offset - got->extent.offset),
+       size_t(min(at.size, got->extent.end() - at.offset))},
+      &got->bytes};
 }
 
 std::span<const u8> Reader::noted_at(u64 offset) const {
