@@ -11,7 +11,7 @@ import pytest
 from mlx_j2k._codecs import Codec
 from mlx_j2k._gpu.launches import BUDGETS, Budget
 from mlx_j2k._image import placed
-from mlx_j2k._placements import Level, Sheet, joined
+from mlx_j2k._placements import Sheet, StoredLevel, joined
 from mlx_j2k._read.place import Place
 from support import backends
 from support.bands import compress
@@ -119,7 +119,7 @@ def test_cells_anywhere(encode):
             canvas[y : y + 9, x : x + 13] = tiles[i]
         expected = canvas[20:70, 20:75]
         image = placed(
-            [Level((50, 55), (sheet_of(tiles, (50, 55), corners, encode),))], "a"
+            [StoredLevel((50, 55), (sheet_of(tiles, (50, 55), corners, encode),))], "a"
         )
         regions = [(*rng.integers(-9, 50, 2), 20, 25) for _ in range(5)]
         assert_close(j2k.decode(image, fill=7), expected, 0)
@@ -136,7 +136,8 @@ def test_a_region_among_very_many_cells_reads_only_its_own():
     like = j2k.open(classic(tiles[0]))
     sheet = sheet._replace(extents=extents[::-1], corners=corners[::-1], like=like)
     got = j2k.decode(
-        placed([Level(sheet.shape, (sheet,))], "a"), region=(*corners[123_456], 16, 36)
+        placed([StoredLevel(sheet.shape, (sheet,))], "a"),
+        region=(*corners[123_456], 16, 36),
     )
     assert_close(got, np.hstack([tiles[0], np.zeros((16, 4, 1)), tiles[1]]), 0)
 
@@ -145,7 +146,7 @@ def test_a_level_from_several_files():
     tiles, shape = cut(RGB, (32, 32)), RGB.shape[:2]
     first = sheet_of(tiles[:4], shape)
     rest = sheet_of(tiles[4:], shape, np.array([(32, 32), (32, 64)]))
-    level = joined([Level(shape, (first,)), Level(shape, (rest,))])
+    level = joined([StoredLevel(shape, (first,)), StoredLevel(shape, (rest,))])
     assert_close(j2k.decode(pickle.loads(pickle.dumps(placed([level], "a")))), RGB, 0)
 
 
@@ -155,7 +156,7 @@ def ramp_level(side, downsample, encode):
     y, x = (np.indices((count, count)) + 0.5) * downsample * 16
     pixels = np.stack([y, x, np.full_like(y, downsample * 100)], 2).round().astype("u2")
     sheet = sheet_of(cut(pixels, (96, 96)), (count, count), encode=encode)
-    return Level((count, count), (sheet,), (downsample, downsample))
+    return StoredLevel((count, count), (sheet,), (downsample, downsample))
 
 
 def plain_wavelet(tile):

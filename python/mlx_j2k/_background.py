@@ -16,12 +16,12 @@ from ._fork import is_forked
 # The images that have a corrupt block and the time taken, or None if it was stopped.
 Outcome = tuple[list[int], float] | None
 Work = Callable[[_core.Flag], Outcome]
-_Job = tuple[Work, _core.Flag, Future[Outcome]]
+_Queued = tuple[Work, _core.Flag, Future[Outcome]]
 
 
 class Background:
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._queue: SimpleQueue[_Queued | None] = SimpleQueue()
         self._stops: set[_core.Flag] = set()
         self._thread = threading.Thread(target=self._serve, name="mlx-j2k", daemon=True)
         self._lock = threading.Lock()
@@ -37,7 +37,7 @@ class Background:
             if self._thread.ident is None:
                 self._thread.start()
             self._stops.add(stop)
-            self._jobs.put((work, stop, future))
+            self._queue.put((work, stop, future))
 
         def wait() -> Outcome:
             try:
@@ -56,19 +56,19 @@ class Background:
             self._closed = True
         for flag in self._stops.copy() if stop else ():
             flag.set()
-        self._jobs.put(None)
+        self._queue.put(None)
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
 
     def _serve(self) -> None:
-        while self._run(self._jobs.get()):
+        while self._run(self._queue.get()):
             pass
 
-    def _run(self, job: _Job | None) -> bool:
+    def _run(self, queued: _Queued | None) -> bool:
         """A call of its own, so that an idle thread holds nothing of a batch."""
-        if job is None:
+        if queued is None:
             return False
-        work, stop, future = job
+        work, stop, future = queued
         try:
             future.set_result(work(stop))
         except Exception as error:

@@ -28,7 +28,7 @@ from ._gpu.upload import Uploading
 from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
 from ._options import Options, takes_options
-from ._prepared import CORRUPT_BLOCK, Batch, Prepared, Request, Settings, gather
+from ._prepared import CORRUPT_BLOCK, Batch, PlanInputs, Prepared, Settings, gather
 from ._read.blobs import Connections
 from ._resources import Resources
 from ._result import Pending, Result, Staged, ragged
@@ -319,32 +319,32 @@ class Decoder:
         if not isinstance(batch, Prepared):
             native = gather(batch, borrow)
             checked = _options.check(options, len(native.sources))
-            request = Request(native, checked, settings, components, (), keep_cells)
-            return self._plan(request, keep)
-        old = batch._request
+            inputs = PlanInputs(native, checked, settings, components, (), keep_cells)
+            return self._plan(inputs, keep)
+        old = batch._inputs
         checked = old.options | _options.check(options, len(batch))
-        request = Request(old.batch, checked, settings)
+        inputs = PlanInputs(old.batch, checked, settings)
         same = old.settings == settings and options.keys() <= _options.RUN_OPTIONS
         if same and not batch._plan.discarded:
-            return Prepared(request, batch._plan)
-        return self._plan(request, keep=True)
+            return Prepared(inputs, batch._plan)
+        return self._plan(inputs, keep=True)
 
-    def _plan(self, request: Request, keep: bool) -> Prepared:
+    def _plan(self, inputs: PlanInputs, keep: bool) -> Prepared:
         """`keep` says whether to keep the parses even if the user has no `Image`."""
         resources, began = self._resources, time.perf_counter()
-        batch, keep = request.batch, keep or request.batch.has_images
-        options = _options.build(request.options, request.components)
-        causes = dict.fromkeys(request.corrupt, CORRUPT_BLOCK)
+        batch, keep = inputs.batch, keep or inputs.batch.has_images
+        options = _options.build(inputs.options, inputs.components)
+        causes = dict.fromkeys(inputs.corrupt, CORRUPT_BLOCK)
         plan = _core.plan(
             batch,
             options,
             resources.pool,
-            *request.settings,
+            *inputs.settings,
             keep,
             causes,
             self._connections,
             self._codecs,
-            request.keep_cells,
+            inputs.keep_cells,
         )
         resources.count(
             parses=plan.parses,
@@ -355,7 +355,7 @@ class Decoder:
         if keep:
             resources.keep_parses(batch)
         resources.lap("plan", began)
-        return Prepared(request, plan)
+        return Prepared(inputs, plan)
 
     def _job(
         self,
@@ -364,7 +364,7 @@ class Decoder:
         disposable: bool = False,
         lone: bool = False,
     ) -> Job:
-        plan, options = prepared._plan, prepared._request.options
+        plan, options = prepared._plan, prepared._inputs.options
         shapes = [shape[1:] if lone else shape for shape in plan.shapes()]
         stream = options.get("stream") or self._stream
         kernel = options.get("kernel") or self._kernel
@@ -398,28 +398,28 @@ class Decoder:
         try:
             return Pending(partial(self._finish, prepared, job, start()))
         except GpuFailed:
-            return Pending(partial(self._again, prepared._request, job))
+            return Pending(partial(self._again, prepared._inputs, job))
 
     def _finish(self, prepared: Prepared, job: Job, finish: Finish) -> Result:
-        request, plan = prepared._request, prepared._plan
+        inputs, plan = prepared._inputs, prepared._plan
         try:
             decoded = finish()
         except GpuFailed:
-            return self._again(request, job)
+            return self._again(inputs, job)
         backend, arrays, corrupt, _ = decoded
         errors = dict(prepared._errors)
         causes = {i: cause for i, (_, cause) in plan.warnings().items()}
         if corrupt and not self._strict:
             causes = dict.fromkeys(corrupt, CORRUPT_BLOCK) | causes
         elif corrupt and plan.unchanged_without(corrupt):
-            fill = request.options.get("fill") or [0]
+            fill = inputs.options.get("fill") or [0]
             arrays = [_transfer.with_fill(arrays[0], corrupt, fill, plan.planar)]
             for i in corrupt:
                 errors[i] = CorruptError(prepared._message(i, CORRUPT_BLOCK))
             errors = dict(sorted(errors.items()))
         elif corrupt:  # they have shaped the output, which a failed image must not
-            failed = (*request.corrupt, *corrupt)
-            return self._again(request._replace(corrupt=failed), job)
+            failed = (*inputs.corrupt, *corrupt)
+            return self._again(inputs._replace(corrupt=failed), job)
         if self._transfer == "staged":
             arrays = [_transfer.staged(self._resources, array) for array in arrays]
         if plan.type is not plan.written_type:
@@ -430,9 +430,9 @@ class Decoder:
         messages = {i: prepared._message(i, causes[i]) for i in sorted(causes)}
         return Result(prepared, arrays, errors, messages)
 
-    def _again(self, request: Request, old: Job) -> Result:
+    def _again(self, inputs: PlanInputs, old: Job) -> Result:
         """Plans and decodes a batch anew, since its first plan may be discarded."""
-        prepared = self._plan(request, keep=False)
+        prepared = self._plan(inputs, keep=False)
         lone = any(len(shape) == 3 for shape in old.shapes)
         job = self._job(prepared, False, True, lone)
         return self._start(prepared, job, self._backend_for(job).stage(job)).wait()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._errors import CorruptError, DecodeError, ReadError, UnsupportedError, error_of
 from ._fork import is_forked, unlocked_cached_property
-from ._placements import Hints, Level, Pyramid
+from ._placements import Hints, Pyramid, StoredLevel
 from ._read.blobs import Connections
 from ._read.file import File, name_of_file
 from ._read.index import seal, unseal
@@ -43,7 +43,7 @@ class Recipe(NamedTuple):
 
 
 def placed(
-    levels: Sequence[Level],
+    levels: Sequence[StoredLevel],
     name: str | None,
     tolerance: float = 0,
     icc: bytes | None = None,

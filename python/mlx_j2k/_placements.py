@@ -1,6 +1,6 @@
-"""Images of many sources, as levels of placements. See csrc/codestream/sheet.h.
+"""Images of many sources, as levels of sheets. See csrc/codestream/sheet.h.
 
-A format lists its placements as NumPy columns, which the extension borrows. So they
+A format lists its cells as NumPy columns, which the extension borrows. So they
 must never change afterwards.
 """
 
@@ -62,7 +62,7 @@ class TileTable(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    """The placements that share some channels, a size and a coding.
+    """The cells that share some channels, a size and a coding.
 
     Cell i is extents[starts[i]:starts[i + 1]] of files[file_of[i]], with its corner
     at corners[i]. Without `starts` each cell has one extent, without `file_of` there
@@ -120,7 +120,7 @@ class Sheet(NamedTuple):
         return np.asarray(cells * self.cell)
 
 
-class Level(NamedTuple):
+class StoredLevel(NamedTuple):
     """An image at one resolution. The sheets' channels follow one another.
 
     Its pixel i covers [i * d, (i + 1) * d) of the finest level, d being `downsample`.
@@ -138,7 +138,7 @@ class Level(NamedTuple):
 
 
 class Pyramid(NamedTuple):
-    levels: tuple[Level, ...]  # the finest first
+    levels: tuple[StoredLevel, ...]  # the finest first
     tolerance: float = 0  # by which reduce="auto" may fall short of `size`
     icc: bytes | None = None
 
@@ -150,7 +150,7 @@ class Pyramid(NamedTuple):
         return _core.Image.placed(levels, self.tolerance)
 
 
-def joined(parts: Sequence[Level]) -> Level:
+def joined(parts: Sequence[StoredLevel]) -> StoredLevel:
     """One level from several that each have some of its cells, and are coded alike."""
     if len(parts) == 1:
         return parts[0]

@@ -21,7 +21,7 @@ class Settings(NamedTuple):
     piece_samples: int
 
 
-class Request(NamedTuple):
+class PlanInputs(NamedTuple):
     """All that a plan is made from."""
 
     batch: _core.Batch
@@ -38,9 +38,9 @@ class Prepared(Sequence[Image]):
     It is a sequence of its `Image`s, and they regroup with no second parse.
     """
 
-    def __init__(self, request: Request, plan: _core.Plan) -> None:
-        self._request = request
-        self._batch = request.batch
+    def __init__(self, inputs: PlanInputs, plan: _core.Plan) -> None:
+        self._inputs = inputs
+        self._batch = inputs.batch
         self._plan = plan
         self._images: dict[int, Image] = {}
         self._errors: dict[int, DecodeError] = {

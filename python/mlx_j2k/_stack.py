@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from . import _core
 from ._codecs import Codec
 from ._image import Image, Source, is_source, placed
-from ._placements import Hints, Level, Sheet
+from ._placements import Hints, Sheet, StoredLevel
 from ._prepared import gather
 from ._read.blobs import Connections
 from ._read.place import Place, one_extent
@@ -57,7 +57,7 @@ def from_array(array: ArrayLike) -> Image:
         hints=Hints("raw", signed, size),
         codec=Codec(shape, pixels[0, 0].size, dtype, bits),
     )
-    return placed([Level(shape, (sheet,))], None)
+    return placed([StoredLevel(shape, (sheet,))], None)
 
 
 def stack(
@@ -117,7 +117,7 @@ def stack(
             )
         name = image._recipe.place.name or f"source {index}"
         sheets += sheets_of(image, shape, factor, linear, blank, name)
-    return placed([Level(grid, tuple(sheets))], "a stack")
+    return placed([StoredLevel(grid, tuple(sheets))], "a stack")
 
 
 def is_linear(caller: str, resample: object) -> bool:

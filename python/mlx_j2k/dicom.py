@@ -18,7 +18,7 @@ from ._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Image, Recipe, placed
-from ._placements import Hints, Level
+from ._placements import Hints, StoredLevel
 from ._read.file import Location, place_of
 from ._read.place import Place
 
@@ -113,7 +113,7 @@ class Frames(Container):
             )
         )
 
-    def _level_of(self, path: int = 0, color: str | None = None) -> Level:
+    def _level_of(self, path: int = 0, color: str | None = None) -> StoredLevel:
         """The first focal plane of a slide, for one of its optical paths.
 
         `color` is what the decoded frames hold, "rgb" or "ycbcr", if the caller knows.
@@ -145,7 +145,7 @@ class Frames(Container):
             corners=corners,
             like=self._model(frames),
         )
-        return Level(shape, (sheet._replace(codec=codec),))
+        return StoredLevel(shape, (sheet._replace(codec=codec),))
 
     def _item(self, index: int) -> Image:
         extents = self._extents[self._starts[index] : self._starts[index + 1]]

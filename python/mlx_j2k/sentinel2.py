@@ -13,7 +13,7 @@ from ._containers.base import Opener
 from ._errors import CorruptError, ReadError, UnsupportedError
 from ._fork import unlocked_cached_property
 from ._image import Image, placed
-from ._placements import Level
+from ._placements import StoredLevel
 from ._read.blobs import StoredObject
 from ._read.file import File, Location, place_of
 from ._read.place import Place
@@ -103,7 +103,7 @@ class Product(Opener):
                 self._nodata,
                 posixpath.basename(path),
             )
-        return placed([Level(shapes[10], tuple(sheets))], self._name)
+        return placed([StoredLevel(shapes[10], tuple(sheets))], self._name)
 
     def reflectance(self, bands: Iterable[str] | None = None) -> dict[str, list[float]]:
         """The `scale` and `offset` that make reflectance of these bands, for `decode`.

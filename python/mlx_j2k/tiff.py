@@ -18,7 +18,7 @@ from ._errors import DecodeError, UnsupportedError
 from ._extras import needs
 from ._fork import unlocked_cached_property
 from ._image import Image, placed
-from ._placements import Hints, Level
+from ._placements import Hints, StoredLevel
 from ._read.file import Location, place_of
 from ._read.place import Place, local
 
@@ -116,14 +116,14 @@ class Tiles(Container):
         return placed([self._level], self._name)
 
     @property
-    def _level(self) -> Level:
+    def _level(self) -> StoredLevel:
         if self._no_image:
             raise UnsupportedError(self._about(self._no_image))
         sheets = (
             self._sheet(self._shape, self._tile, plane, self._hints, like=self._like)
             for plane in np.split(self._extents, self._planes)
         )
-        return Level(self._shape, tuple(sheets))
+        return StoredLevel(self._shape, tuple(sheets))
 
     def _item(self, index: int) -> Image:
         extents, name = self._extents[index : index + 1], f"{self._name}, tile {index}"
@@ -132,7 +132,7 @@ class Tiles(Container):
             sheet = self._sheet(
                 self._tile, self._tile, extents, self._hints, like=self._like
             )
-            return placed([Level(self._tile, (sheet,))], name)
+            return placed([StoredLevel(self._tile, (sheet,))], name)
         if self._in_strips:
             top = index % -(-self._shape[0] // height) * height
             height = min(height, self._shape[0] - top)

@@ -1,5 +1,6 @@
 """What DICOM and TIFF files have in common."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,11 +15,21 @@ from .._codecs import Codec
 from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
 from .._image import Image, Recipe, placed
 from .._image import open as open_image
-from .._placements import Hints, Level, Sheet
+from .._placements import Hints, Sheet, StoredLevel
 from .._read.place import Place
 from .._read.stream import opened
 
 J2K_SIGNATURES = (b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # codestream, JP2
+HEADER_READERS = 16  # threads, to hide the delays of a store or a network disk
+
+
+def is_hidden(place: Place) -> bool:
+    """macOS leaves files of its own beside others, under their names with a dot."""
+    return os.path.basename(place.name or "").startswith(".")
+
+
+def is_named_dicom(place: Place) -> bool:
+    return (place.name or "").lower().endswith(".dcm") and not is_hidden(place)
 
 
 class OtherCompressionError(UnsupportedError):
@@ -107,7 +118,7 @@ class Container(Opener, Sequence[Image]):
         if self._codec:
             starts = np.array([0, len(extents)], np.uint32)
             sheet = self._sheet(shape, shape, extents, hints, starts=starts)
-            return placed([Level(shape, (sheet,))], name)
+            return placed([StoredLevel(shape, (sheet,))], name)
         place = self._place.part(extents, name)._replace(wrapping=self._wrapping)
         return Image(Recipe(place, hints=hints))
 

@@ -19,14 +19,13 @@ from .._image import Image
 from .._read.file import Location, place_of
 from .._read.place import Place
 from .._read.stream import opened
-from .base import Container
+from .base import HEADER_READERS, Container, is_named_dicom
 from .dicom_values import ValuesName, check_values, frame_part, numbers
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 _Floats = NDArray[np.float64]
-_READERS = 16  # of headers, to hide the delays of a store or a network disk
 _SAME_PLACE = 1e-3  # mm
 
 
@@ -103,7 +102,7 @@ class Series(Container):
 
     def _read_all(self, given: Any, values: ValuesName) -> list[_File]:
         sources, sift = self._list(given)
-        with ThreadPoolExecutor(_READERS) as pool:
+        with ThreadPoolExecutor(HEADER_READERS) as pool:
             files = pool.map(lambda source: self._read(source, values, sift), sources)
             return [file for file in files if file]
 
@@ -163,7 +162,7 @@ class Series(Container):
             return _File(*_identity(frames._dataset), slices)
         except DecodeError as error:
             dataset = _header(place) if place else source
-            if dataset is None and sift and place and not _is_named_dicom(place.name):
+            if dataset is None and sift and place and not is_named_dicom(place):
                 return None
             if dataset is None or isinstance(error, ReadError):
                 raise
@@ -326,12 +325,6 @@ def _header(place: Place) -> Dataset | None:
         with suppress(Exception):  # pydicom raises anything on a bad file
             return read_header(file)
     return Dataset()
-
-
-def _is_named_dicom(name: str | None) -> bool:
-    """macOS leaves files of its own beside others, under their names with a dot."""
-    name = os.path.basename(name or "")
-    return name.lower().endswith(".dcm") and not name.startswith(".")
 
 
 def _is_image(dataset: Dataset) -> bool:

@@ -1,4 +1,4 @@
-"""Decodes a Loader's requests to arrays whose type and shape do not change."""
+"""Decodes a Loader's readings to arrays whose type and shape do not change."""
 
 import logging
 from collections import Counter
@@ -16,7 +16,7 @@ from .._result import Pending, Result, Staged
 from .._types import DTYPES, Shape
 from .batch import Batch, stream_for, unlike
 from .options import rows_of
-from .reader import Request
+from .reader import Reading
 
 _log = logging.getLogger("mlx_j2k")
 
@@ -70,16 +70,16 @@ class Outputs:
         """Whether a batch has shown what `filled` must make."""
         return self._image.latest is not None
 
-    def settle(self, requests: Iterable[Request]) -> None:
-        """Fixes the types and channels by planning as few of the requests as do."""
+    def settle(self, readings: Iterable[Reading]) -> None:
+        """Fixes the types and channels by planning as few of the readings as do."""
         seen, good = [], 0
-        for request in requests:
+        for reading in readings:
             for output in self._all:
                 # Every image fits float32, and so does every fill.
                 dtype = mx.float32 if output.dtype is None else output.dtype
-                self._screen(output, request, self._plan(output, request, dtype))
-            if count := request.sources.count - len(request.sources.errors):
-                seen.append(request)
+                self._screen(output, reading, self._plan(output, reading, dtype))
+            if count := reading.sources.count - len(reading.sources.errors):
+                seen.append(reading)
             good += count
             if good >= _QUORUM or self._errors == "raise":
                 break
@@ -89,10 +89,10 @@ class Outputs:
             if output.dtype is None:
                 output.dtype = self._choose_dtype(output, seen)
 
-    def stage(self, request: Request, step: float | None) -> list[Staged]:
+    def stage(self, reading: Reading, step: float | None) -> list[Staged]:
         """All the host's work for a batch. It calls no MLX."""
-        dtype, options = self._image.dtype, request.options
-        staged = [self._stage(self._image, request, {}, step)]
+        dtype, options = self._image.dtype, reading.options
+        staged = [self._stage(self._image, reading, {}, step)]
         scaled = options.get("scale") is not None or options.get("offset") is not None
         scaled |= staged[0].prepared._plan.is_mapped
         if scaled and not self._dtype_given and (dtype or mx.float32) != mx.float32:
@@ -105,14 +105,14 @@ class Outputs:
         shapes, extra = self._shapes(staged[0].prepared), {}
         if options.get("reduce") is not None and shapes and all(shapes[0]):
             extra = {"size": shapes[0][:2]}
-        return staged + [self._stage(o, request, extra, step) for o in self._all[1:]]
+        return staged + [self._stage(o, reading, extra, step) for o in self._all[1:]]
 
     def start(self, staged: list[Staged]) -> list[Pending]:
         return [self._decoder.submit(cast(Any, each)) for each in staged]
 
-    def finish(self, batch: Batch, request: Request, pending: list[Pending]) -> Batch:
+    def finish(self, batch: Batch, reading: Reading, pending: list[Pending]) -> Batch:
         """Waits for the pixels, and puts them and the errors in `batch`."""
-        sources, each = request.sources, request.sources.depth or 1
+        sources, each = reading.sources, reading.sources.depth or 1
         results = [p.wait() for p in pending]
         for output, result in zip(self._all, results, strict=True):
             sources.fail(output.key, result.errors)
@@ -144,9 +144,9 @@ class Outputs:
         return self._votes and output.shape[2] is None
 
     def _options(
-        self, output: _Output, request: Request, dtype: mx.Dtype | None
+        self, output: _Output, reading: Reading, dtype: mx.Dtype | None
     ) -> dict[str, Any]:
-        options = request.options
+        options = reading.options
         if output is not self._image:
             options = {name: options.get(name) for name in _MASK_OPTIONS}
             options["resample"] = "nearest"
@@ -158,15 +158,15 @@ class Outputs:
         return [(*s[2:], s[1]) if self._planar else s[1:] for s in shapes]
 
     def _plan(
-        self, output: _Output, request: Request, dtype: mx.Dtype | None
+        self, output: _Output, reading: Reading, dtype: mx.Dtype | None
     ) -> Prepared:
-        """Leaves `Image`s in the request, so that nothing is parsed twice."""
-        sources, options = request.sources, self._options(output, request, dtype)
+        """Leaves `Image`s in the reading, so that nothing is parsed twice."""
+        sources, options = reading.sources, self._options(output, reading, dtype)
         prepared = self._decoder.prepare(sources.live(output.key), **options)
         sources.lists[output.key] = list(prepared)
         return prepared
 
-    def _screen(self, output: _Output, request: Request, prepared: Prepared) -> bool:
+    def _screen(self, output: _Output, reading: Reading, prepared: Prepared) -> bool:
         """Notes the bad samples. True if some are so only by their shape."""
         odd: dict[int, DecodeError] = {}
         for group, shape in enumerate(self._shapes(prepared)):
@@ -176,37 +176,37 @@ class Outputs:
                 message = f"It comes to {shape}, but {by} {wanted}."
                 for at in set(prepared._plan.indices(group)) - prepared._errors.keys():
                     odd[at] = UnsupportedError(message)
-        request.sources.fail(output.key, prepared._errors | odd)
+        reading.sources.fail(output.key, prepared._errors | odd)
         return bool(odd)
 
-    def _choose_channels(self, output: _Output, requests: list[Request]) -> None:
-        plans = [self._plan(output, request, mx.float32) for request in requests]
+    def _choose_channels(self, output: _Output, readings: list[Reading]) -> None:
+        plans = [self._plan(output, reading, mx.float32) for reading in readings]
         votes: Counter[int] = Counter()
         for prepared in plans:
             for group, shape in enumerate(self._shapes(prepared)):
                 members = set(prepared._plan.indices(group))
                 votes[shape[2]] += len(members - prepared._errors.keys())
         output.shape = (None, None, max(votes, key=votes.__getitem__, default=None))
-        for request, prepared in zip(requests, plans, strict=True):
-            self._screen(output, request, prepared)
+        for reading, prepared in zip(readings, plans, strict=True):
+            self._screen(output, reading, prepared)
 
     def _choose_dtype(
-        self, output: _Output, requests: list[Request]
+        self, output: _Output, readings: list[Reading]
     ) -> mx.Dtype | None:
         """The first batch's type, unless most of the samples do not fit it."""
 
         def holds(dtype: mx.Dtype) -> int:
-            plans = (self._plan(output, request, dtype) for request in requests)
+            plans = (self._plan(output, reading, dtype) for reading in readings)
             return sum(len(prepared) - len(prepared._errors) for prepared in plans)
 
-        for request in requests:
+        for reading in readings:
             try:
-                prepared = self._plan(output, request, None)
+                prepared = self._plan(output, reading, None)
             except ValueError:  # It cannot hold the fill. If none can, `stage` says so.
                 continue
             dtype = DTYPES[prepared._plan.type]
             if len(prepared._errors) < len(prepared) and (
-                request is requests[-1] or 2 * holds(dtype) >= holds(mx.float32)
+                reading is readings[-1] or 2 * holds(dtype) >= holds(mx.float32)
             ):
                 return dtype
         return None
@@ -214,39 +214,39 @@ class Outputs:
     def _stage(
         self,
         output: _Output,
-        request: Request,
+        reading: Reading,
         extra: dict[str, Any],
         step: float | None,
     ) -> Staged:
         """Stages it again whenever it turns out to hold odd samples."""
-        options = self._options(output, request, output.dtype) | extra
+        options = self._options(output, reading, output.dtype) | extra
         while True:
             try:
                 staged = self._decoder._stage(
-                    request.sources.live(output.key), options, step
+                    reading.sources.live(output.key), options, step
                 )
             except DecodeError:
-                if self._errors == "raise" or not self._blame(output, request, options):
+                if self._errors == "raise" or not self._blame(output, reading, options):
                     raise
             else:
-                if not self._screen(output, request, staged.prepared):
+                if not self._screen(output, reading, staged.prepared):
                     return staged
 
     def _blame(
-        self, output: _Output, request: Request, options: dict[str, Any]
+        self, output: _Output, reading: Reading, options: dict[str, Any]
     ) -> bool:
         """Finds the sources, if any, for which a back end refuses a whole batch."""
-        if self._screen(output, request, self._plan(output, request, output.dtype)):
+        if self._screen(output, reading, self._plan(output, reading, output.dtype)):
             return True
-        sources, errors = request.sources.live(output.key), {}
+        sources, errors = reading.sources.live(output.key), {}
         for at, source in enumerate(sources):
             try:
                 self._decoder._stage([source], rows_of(options, len(sources), [at]))
             except DecodeError as error:
                 errors[at] = error
-        known = len(request.sources.errors)
-        request.sources.fail(output.key, errors)
-        return len(request.sources.errors) > known
+        known = len(reading.sources.errors)
+        reading.sources.fail(output.key, errors)
+        return len(reading.sources.errors) > known
 
     def _array(
         self, output: _Output, result: Result, batch: Batch, depth: int | None

@@ -14,7 +14,7 @@ from .batch import Batch
 from .keys import packed
 from .options import Indices
 from .outputs import Outputs
-from .reader import Reader, Request
+from .reader import Reader, Reading
 from .workers import Workers
 
 # By default, as many batches are prepared ahead as fit in these bytes when
@@ -22,16 +22,16 @@ from .workers import Workers
 _AHEAD_BYTES, _LEAST_AHEAD, _MOST_AHEAD = 1 << 30, 2, 6
 
 
-class _Job:
+class _Loading:
     """A worker takes it as far as it may, and the loop's thread does the rest."""
 
-    def __init__(self, batch: Batch, read: Request | Callable[[], Request]) -> None:
+    def __init__(self, batch: Batch, read: Reading | Callable[[], Reading]) -> None:
         self.batch = batch
         self.read = read
         self.staged: list[Staged] = []
 
-    def request(self) -> Request:
-        if not isinstance(self.read, Request):
+    def reading(self) -> Reading:
+        if not isinstance(self.read, Reading):
             self.read = self.read()
         return self.read
 
@@ -56,20 +56,20 @@ class Pipeline:
         """Decodes `order[start:]`. An exception waits for its batch's turn."""
         workers = Workers()
         starts = iter(range(start, len(order), self._batch_size))
-        ahead: deque[Future[_Job]] = deque()
+        ahead: deque[Future[_Loading]] = deque()
         flying: deque[Callable[[], Batch] | Exception] = deque()
 
         def top_up(count: int) -> None:
             for at in itertools.islice(starts, max(count - len(ahead), 0)):
-                job = partial(self._load, order, at, seed, workers)
-                ahead.append(workers.submit(job, self._ahead()))
+                loading = partial(self._load, order, at, seed, workers)
+                ahead.append(workers.submit(loading, self._ahead()))
 
-        def upcoming() -> Iterator[Request]:
+        def upcoming() -> Iterator[Reading]:
             for i in itertools.count():
                 top_up(i + max(self._ahead(), 1))
                 if i == len(ahead) or ahead[i].exception():
                     return
-                yield ahead[i].result().request()
+                yield ahead[i].result().reading()
 
         def launch() -> None:
             """Waits for a worker only if nothing else would be in flight."""
@@ -111,24 +111,28 @@ class Pipeline:
         fit = _AHEAD_BYTES // (self._outputs.batch_bytes or _AHEAD_BYTES)
         return min(max(fit, _LEAST_AHEAD), _MOST_AHEAD)
 
-    def _load(self, order: Indices, at: int, seed: list[int], workers: Workers) -> _Job:
+    def _load(
+        self, order: Indices, at: int, seed: list[int], workers: Workers
+    ) -> _Loading:
         indices = order[at : at + self._batch_size].copy()
         batch = Batch(indices, np.arange(at, at + len(indices)))
-        job = _Job(batch, self._reader.read(indices, seed, workers.stop))
-        if isinstance(job.read, Request) and self._outputs.settled:
-            self._stage(job)
-        return job
+        loading = _Loading(batch, self._reader.read(indices, seed, workers.stop))
+        if isinstance(loading.read, Reading) and self._outputs.settled:
+            self._stage(loading)
+        return loading
 
-    def _stage(self, job: _Job) -> None:
-        request, steps = job.request(), list(self.steps)
+    def _stage(self, loading: _Loading) -> None:
+        reading, steps = loading.reading(), list(self.steps)
         step = statistics.median(steps) if steps else None
-        job.staged = self._outputs.stage(request, step)
-        job.batch.keys = request.keys
-        if not request.sources.errors:  # else a bad sample's values may not fit
-            job.batch.keys = {key: packed(each) for key, each in request.keys.items()}
+        loading.staged = self._outputs.stage(reading, step)
+        loading.batch.keys = reading.keys
+        if not reading.sources.errors:  # else a bad sample's values may not fit
+            loading.batch.keys = {
+                key: packed(each) for key, each in reading.keys.items()
+            }
 
-    def _start(self, job: _Job) -> Callable[[], Batch]:
-        if not job.staged:
-            self._stage(job)
-        pending = self._outputs.start(job.staged)
-        return partial(self._outputs.finish, job.batch, job.request(), pending)
+    def _start(self, loading: _Loading) -> Callable[[], Batch]:
+        if not loading.staged:
+            self._stage(loading)
+        pending = self._outputs.start(loading.staged)
+        return partial(self._outputs.finish, loading.batch, loading.reading(), pending)

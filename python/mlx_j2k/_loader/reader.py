@@ -67,8 +67,8 @@ class ColumnDataset(Dataset, Protocol):
 
 
 @dataclass
-class Request:
-    """What to decode for a batch."""
+class Reading:
+    """What a `Reader` has found to decode for one batch."""
 
     sources: Sources
     options: dict[str, Any]  # for the image's sources
@@ -88,7 +88,7 @@ class Reader:
 
     def read(
         self, indices: Indices, seed: list[int], stop: threading.Event
-    ) -> Request | Callable[[], Request]:
+    ) -> Reading | Callable[[], Reading]:
         """Calls no MLX. If the samples need it, the rest is left to be called."""
         options = self.table.of(indices)
         finish = partial(self._request, indices, seed)
@@ -137,7 +137,7 @@ class Reader:
         columns: Columns,
         options: dict[str, Any],
         own: list[Mapping[str, Any]],
-    ) -> Request:
+    ) -> Reading:
         keys = dict(columns.keys)
         given = {"image": columns.images}
         for key in self.masks:
@@ -158,7 +158,7 @@ class Reader:
         if sources.depth:
             slots = np.arange(len(indices)).repeat(sources.depth)
             options = rows_of(options, len(indices), slots)
-        return Request(sources, options, keys)
+        return Reading(sources, options, keys)
 
     def _frames(self, sources: Sources, options: dict[str, Any]) -> Regions:
         """The part of its image that each sample is, for `batch_transform`."""

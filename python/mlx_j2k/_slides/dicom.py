@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +12,10 @@ from pydicom import Dataset
 from pydicom.filereader import read_partial
 from pydicom.uid import VLWholeSlideMicroscopyImageStorage
 
+from .._containers.base import HEADER_READERS, is_hidden, is_named_dicom
 from .._containers.dicom_header import positions_of
 from .._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
-from .._placements import Level, joined
+from .._placements import StoredLevel, joined
 from .._read.file import File
 from .._read.place import Place
 from .._read.stream import opened
@@ -31,14 +31,13 @@ from .stored import (
     with_downsamples,
 )
 
-_READERS = 16  # of headers, to hide the delays of a store or a network disk
 _MATRIX_ROWS = 0x00480007
 _FIRST_PLANE = "dicom.Frames(...).image"
 
 
 def read_dicom(places: list[Place], named: Place | None, color: str | None) -> Stored:
     """The slide among these files: the only one, or else that of the `named` file."""
-    with ThreadPoolExecutor(_READERS) as pool:
+    with ThreadPoolExecutor(HEADER_READERS) as pool:
         volumes = _volumes(places, list(pool.map(_header, places)), named)
         instances = list(pool.map(Frames, map(File._at, volumes)))
     by_size = defaultdict(list)
@@ -73,9 +72,8 @@ def read_dicom(places: list[Place], named: Place | None, color: str | None) -> S
 
 def _header(place: Place) -> Dataset | DecodeError:
     """As much as tells whose level the file is. It is empty if that is nobody's."""
-    name = os.path.basename(place.name or "")
-    dataset, is_dicom = Dataset(), name.lower().endswith(".dcm")
-    if name.startswith("."):  # macOS leaves such files of its own beside others
+    dataset, is_dicom = Dataset(), is_named_dicom(place)
+    if is_hidden(place):
         return dataset
     try:
         with opened(place) as (file, _):
@@ -137,7 +135,7 @@ def _volumes(
 
 def _optical_paths(
     instances: list[Frames], color: str | None
-) -> dict[str, tuple[Level, Dataset]]:
+) -> dict[str, tuple[StoredLevel, Dataset]]:
     """The pixels and description of each optical path of one level, by identifier.
 
     Each is a channel of a fluorescent slide. A file may hold one of them, or all.

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._placements import Level, Sheet
+from .._placements import Sheet, StoredLevel
 
 BUDGET = 64 << 20  # bytes of tables that stay in memory
 _SMALL = 1 << 12  # a table of fewer bytes is not worth moving
@@ -66,7 +66,7 @@ _tables = _Tables()
 os.register_at_fork(after_in_child=_tables.start_afresh)
 
 
-def within_budget(level: Level) -> Level:
+def within_budget(level: StoredLevel) -> StoredLevel:
     """The same level, whose large tables may now lie in a temporary file."""
 
     def kept(field: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import UnsupportedError
-from .._placements import Level
+from .._placements import StoredLevel
 
 Pair = tuple[float, float]
 RGB = ("red", "green", "blue", "alpha")
@@ -16,19 +16,19 @@ class NoSlideError(UnsupportedError):
 
 
 class Stored(NamedTuple):
-    levels: list[Level]  # the finest first
+    levels: list[StoredLevel]  # the finest first
     mpp: Pair | None
     icc: bytes | None
     is_rgb: bool
     channel_names: Sequence[str | None] = ()  # as far as the file gives them
 
 
-def side_by_side(parts: Sequence[Level]) -> Level:
+def side_by_side(parts: Sequence[StoredLevel]) -> StoredLevel:
     """One level with the channels of all the parts."""
     return parts[0]._replace(sheets=sum((part.sheets for part in parts), ()))
 
 
-def with_downsamples(levels: Iterable[Level]) -> list[Level]:
+def with_downsamples(levels: Iterable[StoredLevel]) -> list[StoredLevel]:
     """Sorts the levels, and gives each the downsample that its size implies."""
     full, *others = sorted(levels, key=lambda level: -math.prod(level.shape))
     found = [full]
@@ -57,7 +57,7 @@ def _whole_downsample(
     return next((d for d in (halved, stepped, nearest) if least <= d <= most), None)
 
 
-def unpadded(level: Level, full: Level, downsample: int) -> Level:
+def unpadded(level: StoredLevel, full: StoredLevel, downsample: int) -> StoredLevel:
     """For a level that is padded, so that its size does not tell its downsample."""
     height, width = (
         min(max(n // downsample, 1), side)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._containers.tiff_table import table_of
 from .._errors import TruncatedError, UnsupportedError
-from .._placements import Level
+from .._placements import StoredLevel
 from .._read.place import Place
 from ..tiff import Tiles, _families
 from .stored import (
@@ -29,7 +29,7 @@ from .stored import (
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
 
-    LevelOf = Callable[[TiffPage], Level]
+    LevelOf = Callable[[TiffPage], StoredLevel]
 
 # Their tiles overlap, or their pages are not a pyramid of the whole slide.
 _UNSUPPORTED = {"is_ndpi": "Hamamatsu", "is_scn": "Leica SCN", "is_bif": "Ventana"}
@@ -58,7 +58,7 @@ def read_tiff(file: TiffFile, level_of: LevelOf) -> Stored:
     return Stored(levels, mpp, icc_of(full), is_rgb(full))
 
 
-def level_of_page(place: Place, page: TiffPage, color: str | None) -> Level:
+def level_of_page(place: Place, page: TiffPage, color: str | None) -> StoredLevel:
     """A large table stays in a local file. From a store, each entry costs a request."""
     tiles = Tiles._of_page(place, place.name or "", page, color)
     level, table = tiles._level, table_of(page)
@@ -141,7 +141,9 @@ def _resolution(page: TiffPage) -> Pair | None:
     return mpp if mpp and max(mpp) <= _COARSEST_MPP else None
 
 
-def _philips(file: TiffFile, levels: list[Level]) -> tuple[list[Level], Pair | None]:
+def _philips(
+    file: TiffFile, levels: list[StoredLevel]
+) -> tuple[list[StoredLevel], Pair | None]:
     """Each level is padded to whole tiles, but the XML has its pixels' spacing."""
 
     def spacings(path: str) -> list[Pair]:
