@@ -24,7 +24,7 @@ from .session import Row
 
 ROOT = Path(__file__).parent.parent
 STRETCHES, STRETCH = 60, 1500
-# llvm-mca only guesses at calls, strings and atomics. None is in a hot loop.
+# llvm-mca only guesses at calls, strings and atomics. They are left out.
 UNTIMED = re.compile(r"(callq?|retq?|blr?|rep|lock)\b|ldapr|swp|cas|ldadd|svc|syscall")
 # Enough of each workload to fill the lanes. A whole frame would take minutes.
 BATCHES = {
@@ -97,7 +97,8 @@ class Program:
                     self.start = int(heading[1], 16)
             elif found := re.match(r" *([0-9a-f]+):\s+(.*)", line):
                 text = re.sub(r"0x\w+ <.*>", "0", re.split(r"\s(?:#|//) ", found[2])[0])
-                self.code[int(found[1], 16)] = function, text
+                if not UNTIMED.match(text):
+                    self.code[int(found[1], 16)] = function, text
 
     def trace(self, files: list[bytes]) -> tuple[bytes, list[list[int]]]:
         """The pixels, and the addresses in each block of code that ran, in order."""
@@ -120,16 +121,16 @@ class Program:
                         if translated:
                             blocks[key] = [a for a in translated if a in self.code]
                             translated = []
-                        if ran or blocks[key][0] == self.start:
-                            ran.append(blocks[key])
+                        block = blocks[key]
+                        if block and (ran or block[0] == self.start):
+                            ran.append(block)
         return pixels, ran
 
     def cycles(self, stretches: list[list[int]], core: str) -> list[int]:
         lines = []
         for stretch in stretches:
             texts = (self.code[address][1] for address in stretch)
-            kept = [text for text in texts if not UNTIMED.match(text)]
-            lines += ["# LLVM-MCA-BEGIN", *kept, "# LLVM-MCA-END"]
+            lines += ["# LLVM-MCA-BEGIN", *texts, "# LLVM-MCA-END"]
         options = f"-mtriple={self.triple} -mcpu={core} -iterations=1 -all-views=0"
         report = run(
             f"llvm-mca{self.llvm}",
