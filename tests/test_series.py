@@ -244,6 +244,8 @@ def test_every_source_that_frames_takes(tmp_path):
             [pydicom.dcmread(path) for path in paths],
             [io.BytesIO(path.read_bytes()) for path in paths],
             [j2k.File(path.name, store=store) for path in paths],
+            tmp_path / "ct.zip",
+            j2k.File("ct.zip", store=store),
             j2k.archive.Members(tmp_path / "ct.zip"),
             j2k.archive.Members(j2k.File("ct.zip", store=store)),
         ):

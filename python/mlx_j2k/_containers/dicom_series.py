@@ -19,6 +19,7 @@ from .._image import Image
 from .._read.file import Location, place_of
 from .._read.place import Place
 from .._read.stream import opened
+from ..archive import Members
 from .base import HEADER_READERS, Container, is_named_dicom
 from .dicom_values import ValuesName, check_values, frame_part, numbers
 
@@ -54,9 +55,9 @@ class Series(Container):
     until then. The frames of one file that gives no positions keep their order.
 
     Args:
-        folder_or_paths: A folder, an `archive.Members`, one file, or a list of files.
-            A file is whatever `Frames` takes. In a folder or an archive, those that
-            are not DICOM are passed over.
+        folder_or_paths: A folder, a `.zip` or `.tar`, an `archive.Members`, one file,
+            or a list of files. A file is whatever `Frames` takes. In a folder or an
+            archive, those that are not DICOM are passed over.
         uid: The Series Instance UID to take, if there are several.
         values: As for `Frames`.
 
@@ -134,7 +135,9 @@ class Series(Container):
             return [given], False
         if place := place_of(given):
             self._name = place.name or self._name
-            return [given], False
+            if not self._name.lower().endswith((".zip", ".tar")):
+                return [given], False
+            given = Members(given)
         if isinstance(given, Mapping):
             self._name = getattr(given, "_place", Place(b"")).name or self._name
             return list(given.values()), True
