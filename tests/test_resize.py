@@ -2,10 +2,13 @@
 
 import mlx.core as mx
 import mlx.nn as nn
+import mlx_j2k as j2k
 import numpy as np
 import pytest
 from support import encoders, features
 from support.batches import crop, decode_all
+from support.containers import picture
+from support.gpu import working_gpu
 from support.samples import assert_close
 from support.writer.codestream import Codestream
 from support.writer.spec import HT, Component
@@ -117,3 +120,25 @@ def test_a_reduced_region_outside_the_image_is_all_fill(decoder):
     regions = [(35, 0, 16, 16), (0, 35, 16, 16), (-17, 0, 16, 16), (0, -16, 16, 16)]
     got = decoder.decode([data] * 4, region=regions, reduce=2, size=(4, 4), fill=200)
     assert_close(got, np.full((4, 4, 4, 1), 200), 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reduce": "auto"},
+        {"scale": [0.1, 0.2, 0.3], "fill": [1, 2, 3], "flip": (True, True)},
+        {"scale": 0.37, "dtype": mx.uint8, "fill": 7, "layout": "NCHW"},
+        {"resample": "nearest", "fill": 3},
+    ],
+)
+def test_regions_that_have_the_size_are_the_same_in_any_company(options):
+    """A batch of only such regions leaves out the resize."""
+    data = encoders.classic(picture((70, 90, 3)), lossless=False)
+    regions = [(3, 5, 40, 50), (-9, 60, 40, 50), (0, 0, 41, 50)]
+    with working_gpu() as name:
+        for decoder in j2k.Decoder("cpu"), j2k.Decoder(name):
+            alone, mixed = (
+                decoder.decode([data] * n, region=regions[:n], size=(40, 50), **options)
+                for n in (2, 3)
+            )
+            assert_close(alone, np.asarray(mixed)[:2], 0)

@@ -59,6 +59,10 @@ void make_options(
   o.scaled = scale || offset, o.clipped = bool(clip);
   o.channels = std::move(channels), o.size = size;
   o.nearest = nearest && size;
+  o.all_have_their_size =
+      std::ranges::all_of(o.requests, [&](const Request& r) {
+        return r.region && o.has_its_size(*r.region) && !r.reduce.value_or(0);
+      });
   if (!fill.empty()) o.fill = std::move(fill);
   o.type = type, o.planar = planar, o.components = components;
 }

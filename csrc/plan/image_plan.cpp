@@ -45,6 +45,7 @@ bool is_enough(
     if (!image.tolerance) return std::ceil(pixels) >= size;
     return pixels + 1e-6 >= (1 - image.tolerance) * size;
   };
+  if (options.has_its_size(region)) return false;
   auto [height, width] = *options.size;
   return suffices(region.height, dy, height) &&
          suffices(region.width, dx, width);
@@ -142,7 +143,8 @@ class ImagePlanner {
           {pick(request_.scale, i, 1), pick(request_.offset, i, 0) + 0.f,
            request_.low + 0.f, request_.high + 0.f}); // -0 + 0 is 0
       Affine& first = draft_.affines.emplace_back(
-          options_.blends() ? kIdentity : affines_.back());
+          options_.resizes() && options_.blends() ? kIdentity
+                                                  : affines_.back());
       if (const auto& values = open->hints.values) {
         first = composed(*values, first); // they come before any blend
         out_.type.add_mapped();
@@ -299,7 +301,7 @@ class ImagePlanner {
     Rect reduced = pixels().reduced(reduce);
     if (!request_.region) return {0, 0, reduced.height(), reduced.width()};
     Region r = *request_.region;
-    if (!options_.size) {
+    if (!options_.resizes()) {
       return {
           r.y >> reduce, r.x >> reduce, ceil_shift(r.height, reduce),
           ceil_shift(r.width, reduce)};
@@ -335,7 +337,7 @@ class ImagePlanner {
       u32 first = request_.flip_y ? out_.height - top - rows : top;
       draft_.piece.top = top, draft_.piece.rows = rows;
       View view = output_view(top, rows);
-      if (options_.size) {
+      if (options_.resizes()) {
         Resize resize{
             axis(span(false), reduced.x0 + r.x, width),
             axis(span(true), reduced.y0 + r.y, height),

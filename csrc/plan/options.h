@@ -44,6 +44,14 @@ struct Options {
   u64 max_samples = u64(1) << 30;
   u64 piece_samples = ~u64(0);
 
+  // A slide's patches often have their size already, and a resize would only
+  // copy them. It is left out for all or none, as a GPU's launches require.
+  bool all_have_their_size = false;
+  bool has_its_size(const Region& region) const {
+    return size && region.height == (*size)[0] && region.width == (*size)[1];
+  }
+  bool resizes() const { return size && !all_have_their_size; }
+
   // Whether `size` makes new values, in floats.
   bool blends() const { return size && !nearest; }
 
