@@ -58,12 +58,21 @@ class WithGil {
   PyGILState_STATE state_;
 };
 
+// Gives a Python function a list of requests, and returns its list of answers.
+inline nb::list ask(nb::handle function, const nb::list& requests) {
+  PyObject* result;
+  park_at_exit(
+      [&] { result = PyObject_CallOneArg(function.ptr(), requests.ptr()); });
+  if (!result) throw nb::python_error();
+  return nb::cast<nb::list>(nb::steal(result));
+}
+
 struct PySource {
   Source source;
   nb::object owner;
 };
 
-// Of bytes, a path or a mlx_j2k._blobs.Blob. `directory` is looked up once
+// Of bytes, a path or a mlx_j2k._read.blobs.Blob. `directory` is looked up once
 // for a whole batch.
 Source source_of(nb::handle object, std::string& directory);
 std::vector<Extent> extents_of(nb::handle rows);
@@ -79,7 +88,8 @@ struct PyBatch {
   nb::list sources;
   bool has_images = false; // which the user holds
 
-  // One that is not kept is made, parsed and freed by one thread, in its cache.
+  // An Image that is not kept is made, parsed and freed by one thread, so it
+  // stays in that thread's cache.
   std::shared_ptr<Image> image(size_t i, bool keep) {
     if (images.at(i)) return images[i];
     auto made = std::make_shared<Image>(

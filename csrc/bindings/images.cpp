@@ -17,7 +17,7 @@ void in_rounds(nb::handle fetch, const std::function<void(Attempt&)>& task) {
   });
 }
 
-// The fields of Values, as `Values` in _image.py has them.
+// The fields of Values, as `Values` in _placements.py has them.
 using Table = nb::ndarray<const i32, nb::ndim<1>, nb::c_contig>;
 using PyValues = std::tuple<double, double, double, double, Table, i32>;
 
@@ -162,7 +162,6 @@ auto shapes_of(PyBatch& self, ThreadPool& pool, nb::handle fetch) {
 } // namespace
 
 void bind_images(nb::module_& m) {
-  bind_sheets(m);
   nb::class_<Hints>(m, "Hints")
       .def(
           "__init__", make_hints, "color"_a, "signed"_a.none(), "bytes"_a,

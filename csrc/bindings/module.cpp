@@ -66,6 +66,7 @@ NB_MODULE(_core, m) {
   });
   bind_enums(m);
   bind_sources(m);
+  bind_sheets(m);
   bind_images(m);
   bind_plans(m);
   bind_gpu(m);

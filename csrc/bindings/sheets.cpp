@@ -1,4 +1,4 @@
-// Placements, and the cells that Python decodes for us.
+// Sheets, and the cells that Python decodes for us.
 
 #include <nanobind/ndarray.h>
 
@@ -117,11 +117,7 @@ DecodeForeign foreign_decodes(nb::handle decode, nb::handle pixels) {
               nb::handle(static_cast<PyObject*>(cell->format.codec)),
               nb::bytes(cell->bytes.data(), cell->bytes.size())));
     }
-    PyObject* result;
-    park_at_exit(
-        [&] { result = PyObject_CallOneArg(decode.ptr(), requests.ptr()); });
-    if (!result) throw nb::python_error();
-    auto answers = nb::cast<nb::list>(nb::steal(result));
+    nb::list answers = ask(decode, requests);
     nb::borrow<nb::list>(pixels).append(answers);
     for (size_t i = 0; i < cells.size(); ++i)
       take_answer(*cells[i], answers[i]);

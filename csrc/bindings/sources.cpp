@@ -98,11 +98,7 @@ RemoteReads remote_reads(nb::handle fetch) {
               nb::handle(static_cast<PyObject*>(each.blob->handle)),
               each.got.extent.offset, each.got.extent.size));
     }
-    PyObject* result;
-    park_at_exit(
-        [&] { result = PyObject_CallOneArg(fetch.ptr(), requests.ptr()); });
-    if (!result) throw nb::python_error();
-    auto answers = nb::cast<nb::list>(nb::steal(result));
+    nb::list answers = ask(fetch, requests);
     for (size_t i = 0; i < fetches.size(); ++i) {
       take_answer(fetches[i], answers[i]);
       answers[i] = nb::none(); // so that no more than one is in memory twice

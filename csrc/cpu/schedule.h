@@ -5,6 +5,7 @@
 
 #include "common/thread_pool.h"
 #include "cpu/kernels.h"
+#include "plan/lookup.h"
 
 namespace j2k::cpu {
 
@@ -46,25 +47,9 @@ StoreRange sum_of(std::span<const StoreRange> ranges);
 // The working memory of a sub-batch.
 size_t bytes_of(std::span<const StoreRange> ranges);
 
-inline std::span<const Plane> planes_of(
-    const Piece& piece, const Store& store) {
-  return {&piece.planes[store.first_plane], store.planes};
-}
-inline std::span<const Band> bands_of(const Piece& piece, const Plane& plane) {
-  return {&piece.bands[plane.first_band], 3u * plane.levels + 1};
-}
-inline std::span<const Block> blocks_of(const Piece& piece, const Band& band) {
-  return {piece.blocks.data() + band.first_block, band.columns * band.rows};
-}
 inline std::span<const Store> stores_of(const StoreRange& range) {
   const Store* stores = range.piece->stores.data();
   return {stores + range.first_store, stores + range.end_store};
-}
-
-inline bool is_narrow(const Piece& piece, const Store& store) {
-  return std::ranges::all_of(planes_of(piece, store), [](const Plane& plane) {
-    return plane.bits <= 15;
-  });
 }
 
 // It avoids round numbers, with which a block's rows would all fall in a few

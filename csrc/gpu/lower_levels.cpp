@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "gpu/lowering.h"
+#include "plan/lookup.h"
 
 namespace j2k::gpu {
 namespace {
@@ -205,8 +206,7 @@ class Lowering {
   }
 
   void add_store(const Store& store) {
-    auto planes =
-        std::span(piece_.planes).subspan(store.first_plane, store.planes);
+    auto planes = planes_of(piece_, store);
     auto last_area = [&](const Plane& plane) {
       return piece_.levels[plane.first_level + plane.levels - 1].area;
     };

@@ -5,15 +5,13 @@
 #include <utility>
 
 #include "plan/cuts.h"
-
-#include "plan/nearest.h"
-#include "plan/placements.h"
+#include "plan/resizing.h"
 
 namespace j2k {
 namespace {
 
-// The one Affine that has the effect of `values`, and then of `next`. It has no
-// infinity, which 0 would turn to NaN, and no -0.
+// The one Affine that has the effect of `values`, and then of `next`. Its
+// numbers are finite, since 0 times infinity is NaN, and none is -0.
 Affine composed(const Values& values, const Affine& next) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   auto finite = [=](double x) {
@@ -30,7 +28,7 @@ Affine composed(const Values& values, const Affine& next) {
       finite(values.offset * next.scale + next.offset), min(a, b), max(a, b)};
 }
 
-// Of an image that has levels.
+// For an image that has stored levels.
 Region region_of(const Image& image, const Request& request) {
   return request.region.value_or(
       Region{0, 0, image.levels[0].height, image.levels[0].width});
@@ -49,21 +47,6 @@ bool is_enough(
   auto [height, width] = *options.size;
   return suffices(region.height, dy, height) &&
          suffices(region.width, dx, width);
-}
-
-// The coarsest that is enough, for reduce="auto". Null if it has no levels.
-const StoredLevel* choose_level(
-    const Image& image, const Request& request, const Options& options) {
-  const StoredLevel* chosen = image.finest();
-  if (request.reduce || options.nearest) return chosen;
-  for (const StoredLevel& level : image.levels) {
-    if (level.dy * level.dx > chosen->dy * chosen->dx &&
-        is_enough(
-            image, options, region_of(image, request), level.dy, level.dx)) {
-      chosen = &level;
-    }
-  }
-  return chosen;
 }
 
 class ImagePlanner {
@@ -160,7 +143,7 @@ class ImagePlanner {
     out_.channels = u32(channels.size());
   }
 
-  // The level's, with no reduce.
+  // All the pixels of the stored level or codestream, with no reduce.
   Rect pixels() const {
     return level_ ? Rect{0, 0, level_->width, level_->height}
                   : rendering_.pixels;
@@ -181,13 +164,16 @@ class ImagePlanner {
     }
     u32& reduce = draft_.reduce = request_.reduce.value_or(0);
     if (reduce && irreducible) {
-      fail(Fault::Unsupported, irreducible, " do not survive reduce");
+      fail(
+          Fault::Unsupported, "a lower resolution would blend its ",
+          irreducible, ", so reduce is refused");
     }
     if (reduce > most) fail_as_too_few(most);
     if (options_.nearest) return; // a lower resolution is itself a blend
     // Lower resolutions lose the uint32 values that wrap: see Plane::wraps.
     if (request_.reduce || irreducible || !out_.type.fits(I32)) return;
-    // The tiles have the last word, but a region may touch none.
+    // A tile may turn out to have fewer levels, which throws TooFewLevels. But
+    // a region may touch no tile, so the main header sets a limit too.
     for (const OpenSheet& open : sheets_) {
       const MainHeader& main = open.headers.main;
       for (u32 c = 0; most && c < main.components.size(); ++c) {
@@ -218,16 +204,7 @@ class ImagePlanner {
     draft_.pieces.push_back(std::move(draft_.piece));
   }
 
-  // One direction of a resize.
-  struct Span {
-    i64 start, length; // in the finest level's pixels, from its edge
-    i64 finest;        // how many of those there are
-    i64 low, high;     // the level's own pixels
-    double downsample;
-    u32 outputs;
-    u32 cell; // the side of a slide's tiles, or 0
-  };
-  Span span(bool down) const {
+  ResizeSide side(bool down) const {
     Region r = region();
     Rect own = pixels();
     const StoredLevel* finest = image_.finest();
@@ -243,58 +220,6 @@ class ImagePlanner {
             dx_, columns, cells ? cells->cell_width : 0};
   }
 
-  // A stored level's pixel lies in the middle of those that it stands for. But
-  // a wavelet's sample i lies on that level's pixel i << reduce.
-  Axis axis(const Span& s, i64 first, u32 inputs) const {
-    double scale = std::ldexp(1., -i32(draft_.reduce));
-    double step = double(s.length) / s.outputs / s.downsample;
-    double start = double(s.low) + double(s.start) / s.downsample;
-    double origin = (start + step / 2 - 0.5) * scale - double(first);
-    return {inputs, s.outputs, float(origin), float(step * scale)};
-  }
-
-  // The whole pixels of a coarser level that hold the span and its outputs'
-  // centres. They pass the level's edge only where the span passes the image's.
-  static std::pair<i64, i64> coarse_pixels(const Span& s) {
-    constexpr double kSlack = 1e-6; // against rounding
-    i64 end = s.start + s.length;
-    double step = double(s.length) / s.outputs / s.downsample;
-    double reach = max(0.5 - step / 2, 0.) - kSlack;
-    i64 start = i64(std::floor(double(s.start) / s.downsample - reach));
-    i64 stop = i64(std::ceil(double(end) / s.downsample + reach));
-    if (s.start >= 0) start = max<i64>(start, 0);
-    start = s.start < s.finest ? min(start, s.high - 1) : max(start, s.high);
-    if (end <= s.finest) stop = min(stop, end > 0 ? s.high : 0);
-    return {start, max(stop, start + 1)};
-  }
-
-  // The start and length, in reduced samples, of all that a resize needs.
-  std::pair<i64, i64> inputs(const Span& s) const {
-    const u32 reduce = draft_.reduce;
-    const i64 unit = i64(1) << reduce, low = s.low, high = s.high;
-    auto [start, stop] =
-        s.downsample == 1 ? std::pair(low + s.start, low + s.start + s.length)
-                          : coarse_pixels(s);
-    auto sample_from = [&](i64 pixel) { return (pixel + unit - 1) >> reduce; };
-    i64 first = start >> reduce, end = sample_from(stop);
-    // The last output may lie between two samples. But a region that ends on
-    // the grid stops there, since the next sample may cost another tile.
-    double last_output =
-        double(low) - 0.5 +
-        (double(s.start + s.length) - double(s.length) / s.outputs / 2) /
-            s.downsample;
-    end += stop % (s.cell ? s.cell : unit) && stop > low &&
-           last_output > double((end - 1) * unit) + 1e-6;
-    // Rounding must not bring the fill into the image, nor the reverse.
-    if (start >= low) first = max(first, sample_from(low));
-    if (start >= high) first = max(first, sample_from(high));
-    end = max(end, first + 1);
-    if (start < high && stop <= high + unit / 2) {
-      end = min(end, sample_from(high));
-    }
-    return {first - sample_from(low), end - first};
-  }
-
   // What is decoded, in the reduced level.
   Region reduced_region() const {
     u32 reduce = draft_.reduce;
@@ -306,8 +231,8 @@ class ImagePlanner {
           r.y >> reduce, r.x >> reduce, ceil_shift(r.height, reduce),
           ceil_shift(r.width, reduce)};
     }
-    auto [y, height] = inputs(span(true));
-    auto [x, width] = inputs(span(false));
+    auto [y, height] = resize_inputs(side(true), reduce);
+    auto [x, width] = resize_inputs(side(false), reduce);
     return {y, x, height, width};
   }
 
@@ -339,8 +264,8 @@ class ImagePlanner {
       View view = output_view(top, rows);
       if (options_.resizes()) {
         Resize resize{
-            axis(span(false), reduced.x0 + r.x, width),
-            axis(span(true), reduced.y0 + r.y, height),
+            resize_axis(side(false), draft_.reduce, reduced.x0 + r.x, width),
+            resize_axis(side(true), draft_.reduce, reduced.y0 + r.y, height),
             out_.channels,
             view.offset,
             view.x_stride,
@@ -365,9 +290,7 @@ class ImagePlanner {
   View output_view(i64 top, i64 rows) {
     i64 width = out_.width, channels = out_.channels;
     draft_.piece.elements[size_t(Buffer::Output)] = rows * width * channels;
-    View view = options_.planar
-                    ? View{Buffer::Output, 0, 1, width, out_.height * width}
-                    : View{Buffer::Output, 0, channels, width * channels, 1};
+    View view = whole_output(options_, out_.height, width, channels);
     view = view.at(
         request_.flip_x ? width - 1 : 0,
         top + (request_.flip_y ? rows - 1 : 0));
@@ -435,76 +358,29 @@ class ImagePlanner {
 
 } // namespace
 
+const StoredLevel* choose_level(
+    const Image& image, const Request& request, const Options& options) {
+  const StoredLevel* chosen = image.finest();
+  if (request.reduce || options.nearest) return chosen;
+  for (const StoredLevel& level : image.levels) {
+    if (level.dy * level.dx > chosen->dy * chosen->dx &&
+        is_enough(
+            image, options, region_of(image, request), level.dy, level.dx)) {
+      chosen = &level;
+    }
+  }
+  return chosen;
+}
+
+void plan_image(
+    const Image& image, const StoredLevel* level,
+    std::span<const OpenSheet> sheets, Draft& draft, ImagePlan& out) {
+  ImagePlanner(image, level, sheets, draft, out).plan();
+}
+
 bool within_limit(u64 height, u64 width, u64 channels, const Options& options) {
   return max(height, width) < (u64(1) << 31) &&
          height * width <= options.max_samples / channels;
-}
-
-void ImageTask::attempt(Image& image, Attempt& attempt) {
-  awaits_foreign_ = false;
-  try {
-    if (request_.known_error) throw *request_.known_error;
-    if (unread_.empty()) {
-      // A long chase of headers would list the same blocks in every round.
-      if (++drafts_ > 3) draft(image, attempt, true);
-      if (attempt.is_lacking()) return;
-      draft(image, attempt, false);
-    }
-    bool incomplete = attempt.is_lacking() || awaits_foreign_;
-    for (UnreadChunks& chunks : unread_) {
-      if (chunks.resolve(out_.pieces[chunks.piece], attempt))
-        chunks.offsets = {};
-    }
-    if (incomplete) unread_.clear();
-  } catch (Error& error) {
-    // It may come second to one in the bytes that are lacking.
-    unread_.clear(), awaits_foreign_ = false;
-    out_ = {};
-    out_.error = std::move(error);
-  }
-  out_.parsed = parsed_;
-}
-
-const Piece& ImageTask::list_late(size_t index) {
-  LateBlocks& late = out_.late[index];
-  late.list(out_.pieces[late.piece], limits_, options_.keep_parses);
-  return out_.pieces[late.piece];
-}
-
-void ImageTask::finish_late() {
-  std::optional<Error> error;
-  for (LateBlocks& late : out_.late) {
-    parsed_ |= late.parsed;
-    if (!error)
-      error = options_.strict && late.damage ? late.damage : late.error;
-    if (!out_.warning) out_.warning = late.damage;
-  }
-  if (error) out_ = {}, out_.error = std::move(error);
-  out_.parsed = parsed_;
-}
-
-void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
-  Outlook outlook{request_.reduce.value_or(0), request_.region.has_value()};
-  const StoredLevel* level = choose_level(image, request_, options_);
-  std::vector<OpenSheet> sheets;
-  if (!options_.components) {
-    sheets = open_sheets(
-        image, level, attempt, request_.color, request_.is_signed, outlook);
-  } else if (auto* headers = image.codestream->open(attempt, outlook)) {
-    static const Hints kNone;
-    sheets.push_back({nullptr, *headers, kNone, {*headers, kNone, Color::Raw}});
-  }
-  if (sheets.empty()) return;
-  out_ = {};
-  limits_.restart();
-  Draft draft{options_,    request_, attempt, foreign_,    passing_,
-              held_cells_, limits_,  parsed_, headers_only};
-  ImagePlanner(image, level, sheets, draft, out_).plan();
-  awaits_foreign_ = draft.awaits_foreign;
-  out_.pieces = std::move(draft.pieces);
-  out_.warning = std::move(draft.warning);
-  out_.late = std::move(draft.late);
-  unread_ = std::move(draft.unread);
 }
 
 } // namespace j2k

@@ -1,5 +1,7 @@
 #include "plan/lending.h"
 
+#include "plan/lookup.h"
+
 namespace j2k {
 namespace {
 
@@ -43,12 +45,10 @@ std::vector<StoreUse> uses_of(const Plan& plan, const Options& options) {
             piece.blocks, [](const Block& b) { return b.style & HT; }))
       continue;
     for (const Store& store : piece.stores) {
-      auto planes =
-          std::span(piece.planes).subspan(store.first_plane, store.planes);
+      auto planes = planes_of(piece, store);
       u32 first = planes[0].first_band;
       u32 end = planes.back().first_band + 3 * planes.back().levels + 1;
-      bool narrow = std::ranges::all_of(
-          planes, [](const Plane& x) { return x.bits <= 15; });
+      bool narrow = is_narrow(piece, store);
       uses.push_back(
           {store.origin, range, request.layers, store.planes, end - first,
            narrow, p, first});
@@ -124,9 +124,7 @@ class Lending {
 
   std::span<const Block> blocks_of(Band::Lender from) const {
     const Piece& piece = pieces_[from.piece];
-    const Band& band = piece.bands[from.band];
-    return std::span(piece.blocks)
-        .subspan(band.first_block, band.columns * band.rows);
+    return j2k::blocks_of(piece, piece.bands[from.band]);
   }
 
   // Tiles the band's area with the blocks of `all`, and empty ones between.

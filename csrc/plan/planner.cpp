@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "plan/image_plan.h"
+#include "plan/image_task.h"
 #include "plan/lending.h"
 #include "plan/output_type.h"
 
