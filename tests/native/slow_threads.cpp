@@ -65,7 +65,7 @@ int main(int argc, char** argv) {
     std::vector<u8> pixels(expected.size());
     void* arrays[] = {pixels.data()};
     cpu::Schedule schedule(plan, arrays, kernels, pool);
-    require(batch.threads == pool.size(), "enough work for all threads");
+    require(schedule.threads == pool.size(), "enough work for all threads");
     cpu::MemoryCache cache;
     begun_slowly = 0;
     cpu::run_schedule(schedule, pool, cache, false);
