@@ -13,15 +13,15 @@ namespace {
 RemoteReads store_of(std::span<const u8> file) {
   return [file](std::span<Fetch> fetches) {
     for (Fetch& fetch : fetches) {
-      Extent& extent = fetch.run.extent;
+      Extent& extent = fetch.got.extent;
       if (extent.offset >= file.size()) {
-        fetch.run.failure = "no such range";
+        fetch.got.failure = "no such range";
         continue;
       }
       extent.size = min(extent.size, file.size() - extent.offset);
       std::shared_ptr<u8[]> bytes(new u8[extent.size]);
       std::copy_n(file.data() + extent.offset, extent.size, bytes.get());
-      fetch.run.bytes = bytes, fetch.stamp = Stamp{file.size()};
+      fetch.got.bytes = bytes, fetch.stamp = Stamp{file.size()};
     }
   };
 }
