@@ -109,11 +109,11 @@ void ClassicGrouper::write(
   if (lanes > 16) cut(32 * longest, count_);
 
   sorted_.resize(groups_.size());
-  sort_by<1 << kCostBits, Members>(
+  sort_by<1 << kCostBits, KeyedGroup>(
       groups_, sorted_.data(),
-      [](const Members& g) { return g.key & kCostMask; });
+      [](const KeyedGroup& g) { return g.key & kCostMask; });
   for (u32 i = 0; i < slots; ++i) {
-    Members group = i < sorted_.size() ? sorted_[i] : Members{};
+    KeyedGroup group = i < sorted_.size() ? sorted_[i] : KeyedGroup{};
     table[size_t(i) * stride] = {group.first, group.count, u32(scratch)};
     scratch += u64(group.count) * classic_state_vec4s(group.key);
   }

@@ -33,7 +33,7 @@ class ClassicGrouper {
       u32* order, ClassicGroup* table, u32 slots, u32 stride, u64 scratch);
 
  private:
-  struct Members {
+  struct KeyedGroup {
     u32 first, count;
     u32 key; // of the costliest
   };
@@ -43,7 +43,7 @@ class ClassicGrouper {
   const u32 first_, count_, schedulers_;
   u32 added_ = 0;
   std::unique_ptr<u64[]> items_; // key << 32 | number, and as many spare
-  std::vector<Members> groups_, sorted_;
+  std::vector<KeyedGroup> groups_, sorted_;
 };
 
 } // namespace j2k::gpu

@@ -41,7 +41,7 @@ class _Slice(NamedTuple):
     stated_step: list[float]
 
 
-class _File(NamedTuple):
+class _Instance(NamedTuple):
     uid: str
     description: str
     slices: list[_Slice]
@@ -101,13 +101,13 @@ class Series(Container):
             else:
                 yield uid, series
 
-    def _read_all(self, given: Any, values: ValuesName) -> list[_File]:
+    def _read_all(self, given: Any, values: ValuesName) -> list[_Instance]:
         sources, sift = self._list(given)
         with ThreadPoolExecutor(HEADER_READERS) as pool:
             files = pool.map(lambda source: self._read(source, values, sift), sources)
             return [file for file in files if file]
 
-    def _take(self, files: list[_File], uid: str | None) -> None:
+    def _take(self, files: list[_Instance], uid: str | None) -> None:
         slices = self._choose(files, uid)
         self._check_alike(slices)
         self._images = [each.image for each in self._arrange(slices)]
@@ -148,7 +148,7 @@ class Series(Container):
             )
         return list(given), False
 
-    def _read(self, source: Any, values: ValuesName, sift: bool) -> _File | None:
+    def _read(self, source: Any, values: ValuesName, sift: bool) -> _Instance | None:
         """None if it is no image."""
         from ..dicom import Frames
 
@@ -162,7 +162,7 @@ class Series(Container):
                 slices = [
                     _slice(frames._dataset, i, frames) for i in range(len(frames))
                 ]
-            return _File(*_identity(frames._dataset), slices)
+            return _Instance(*_identity(frames._dataset), slices)
         except DecodeError as error:
             dataset = _header(place) if place else source
             if dataset is None and sift and place and not is_named_dicom(place):
@@ -173,9 +173,9 @@ class Series(Container):
                 return None
             if "Rows" not in dataset:  # it is cut too short to tell its series
                 raise
-            return _File(*_identity(dataset), [], error)
+            return _Instance(*_identity(dataset), [], error)
 
-    def _choose(self, files: list[_File], uid: str | None) -> list[_Slice]:
+    def _choose(self, files: list[_Instance], uid: str | None) -> list[_Slice]:
         if not files:
             cause = (
                 "Found no DICOM image. The folders within a folder are not searched."

@@ -91,7 +91,7 @@ class Reader:
     ) -> Reading | Callable[[], Reading]:
         """Calls no MLX. If the samples need it, the rest is left to be called."""
         options = self.table.of(indices)
-        finish = partial(self._request, indices, seed)
+        finish = partial(self._reading, indices, seed)
         if self.of_patches and not self.transform and _gives_columns(self.samples):
             columns = cast(ColumnDataset, self.samples)._columns(indices, stop)
             return finish(columns, options | columns.options, [])
@@ -130,7 +130,7 @@ class Reader:
             samples.append(sample)
         return samples, errors
 
-    def _request(
+    def _reading(
         self,
         indices: Indices,
         seed: list[int],
