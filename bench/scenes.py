@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +96,11 @@ class Bench:
         draws = np.random.default_rng(0).integers((len(paths), room, room), size=shape)
         self.batches: list[Crops] = draws.tolist()
 
-    def stacked(self, resample: Any = "nearest") -> Callable[[Crops], mx.array]:
+    def stacked(
+        self, resample: Any = "nearest", decoder: j2k.Decoder | None = None
+    ) -> Callable[[Crops], mx.array]:
         images = [product.image(resample=resample) for product in self.products]
-        return lambda crops: self.decoder.decode(
+        return lambda crops: (decoder or self.decoder).decode(
             [images[scene] for scene, _, _ in crops],
             region=[(y, x, self.side, self.side) for _, y, x in crops],
         )
@@ -111,20 +114,21 @@ class Bench:
             f"{arguments.scenes} scenes decode to {decoded * arguments.scenes >> 20} "
             f"MiB, and GDAL's cache holds {arguments.cache}.\n"
         )
-        peer = with_rasterio(self.files, self.side, arguments.threads)
         ours, got = timed(self.stacked(), self.batches)
-        theirs, expected = timed(peer, self.batches)
-        if not np.array_equal(got, expected):
-            raise SystemExit("The crops differ from rasterio's.")
         rate = 1e3 * arguments.crops
-        return [
-            {
-                "work": f"{arguments.crops} crops, {arguments.threads} threads",
-                "crops/s": f"{rate / ours:.1f}",
-                "rasterio": f"{rate / theirs:.1f}",
-                "ratio": f"{theirs / ours:.1f}",
-            }
-        ]
+        row = {
+            "work": f"{arguments.crops} crops, {arguments.threads} threads",
+            "crops/s": f"{rate / ours:.1f}",
+        }
+        if find_spec("rasterio"):
+            peer = with_rasterio(self.files, self.side, arguments.threads)
+            theirs, expected = timed(peer, self.batches)
+            row |= {"rasterio": f"{rate / theirs:.1f}", "ratio": f"{theirs / ours:.1f}"}
+        else:
+            expected = self.stacked(decoder=j2k.Decoder("cpu"))(self.batches[-1])
+        if not np.array_equal(got, expected):
+            raise SystemExit("The crops are not as expected.")
+        return [row]
 
     def stack(self) -> list[Row]:
         """The bands go as one batch too, in their own sizes."""
