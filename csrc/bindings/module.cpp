@@ -17,11 +17,13 @@ void make_pool(ThreadPool* self, unsigned threads, unsigned long main_thread) {
 
 using Flag = std::atomic<bool>;
 
-// Nothing if it has been stopped.
+// Nothing if it has been stopped. If `discard`, it then frees the tables of the
+// plan, which for many small images is too slow for one thread.
 std::optional<std::vector<u32>> decode_cpu(
-    const PyPlan& py, nb::list arrays, ThreadPool& pool,
-    const std::string& simd_level, cpu::MemoryCache& cache, const Flag& stop) {
-  const Plan& plan = py.plan;
+    PyPlan& py, nb::list arrays, ThreadPool& pool,
+    const std::string& simd_level, cpu::MemoryCache& cache, const Flag& stop,
+    bool discard) {
+  Plan& plan = py.plan;
   std::deque<PyBuffer> buffers;
   std::vector<void*> data;
   for (const Group& g : plan.groups) {
@@ -31,6 +33,14 @@ std::optional<std::vector<u32>> decode_cpu(
   WithoutGil release;
   auto corrupt = cpu::decode(plan, data, pool, simd_level, &cache, stop);
   if (stop) return {};
+  if (discard) {
+    py.discarded = true;
+    constexpr size_t kAtOnce = 16;
+    pool.run(ceil_div(plan.pieces.size(), kAtOnce), [&](size_t n) {
+      size_t end = min((n + 1) * kAtOnce, plan.pieces.size());
+      for (size_t i = n * kAtOnce; i < end; ++i) plan.pieces[i] = {};
+    });
+  }
   return corrupt;
 }
 

@@ -245,5 +245,6 @@ def decode_cpu(
     simd_level: str,
     cache: MemoryCache,
     stop: Flag,
+    discard: bool,
     /,
 ) -> list[int] | None: ...

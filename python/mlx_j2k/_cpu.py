@@ -53,7 +53,7 @@ class Cpu:
         self, job: Job, buffers: list[Any]
     ) -> Callable[[], tuple[list[int], float]]:
         """Returns what waits, and gives the corrupt images and the time taken."""
-        work = partial(self._decode, job.plan, buffers)
+        work = partial(self._decode, job, buffers)
         started = self.resources.background.start(work) if job.background else None
 
         def wait() -> tuple[list[int], float]:
@@ -65,11 +65,19 @@ class Cpu:
         return wait
 
     def _decode(
-        self, plan: _core.Plan, buffers: list[Any], stop: _core.Flag
+        self, job: Job, buffers: list[Any], stop: _core.Flag
     ) -> tuple[list[int], float] | None:
         resources, began = self.resources, time.perf_counter()
+        # A `wait` that Ctrl-C has interrupted may need the plan again.
+        discard = job.disposable and not job.background
         corrupt = _core.decode_cpu(
-            plan, buffers, resources.pool, self.level, resources.coefficients, stop
+            job.plan,
+            buffers,
+            resources.pool,
+            self.level,
+            resources.coefficients,
+            stop,
+            discard,
         )
         resources.trim_coefficients(resources.cache_limit)
         seconds = resources.lap("decode", began) - began
