@@ -135,7 +135,8 @@ def test_a_gpu_that_fails_in_mid_run(stage):
     )
     with working_gpu() as gpu:
         auto, named = j2k.Decoder(), j2k.Decoder(gpu)
-        named.warmup([FILE])
+        for batch in [FILE], [FILE, b"bad"]:  # so that no check is under way
+            named.warmup(batch)
         with target, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             assert np.array_equal(auto.decode(FILE), IMAGE)

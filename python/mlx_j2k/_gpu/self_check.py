@@ -170,11 +170,12 @@ class Checks:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _message(self) -> str:
+        cause = str(self.fault).rstrip(".")
         device = mx.Device(_devices.gpu_device().type, self._index)
         return (
             f"[decode] The {self._backend} back end failed its check on "
             f"{mx.device_info(device)['device_name']} ({platform.platform()}, MLX "
-            f"{version('mlx')}): {self.fault}. Please report this, with the output of "
+            f"{version('mlx')}): {cause}. Please report this, with the output of "
             "`mlx-j2k doctor`."
         )
 
