@@ -11,6 +11,7 @@ BEYOND_OPENJPEG = (
     *("420", "422", "sycc_lossy", "subsampled_rgb"),  # converted to RGB unasked
     *("classic_roi", "tile_headers"),  # it needs a spare plane below an ROI
     "wide_roi_97",  # it leaves out the half step inside an ROI
+    "shuffled_tile_parts",  # it insists on the standard's order
     *("ht_many_components", "mixed_blocks", "26_bits", "30_bits"),
 )
 
