@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import mlx.core as mx
 import pytest
 from support.containers import picture
 from support.encoders import classic
@@ -43,8 +44,9 @@ def in_worker(tmp_path):
     return run
 
 
-def test_a_worker_decodes(in_worker):
-    assert in_worker("forkserver") == f"{IMAGE.sum()}\n"
+def test_a_worker_decodes_unless_the_server_has_started_cuda(in_worker):
+    expected = "Start it with spawn" if mx.cuda.is_available() else f"{IMAGE.sum()}\n"
+    assert expected in in_worker("forkserver")
 
 
 def test_a_worker_is_refused_if_the_server_has_decoded(in_worker):

@@ -118,11 +118,12 @@ def crops_of_many_files(path):
     for name in paths:
         os.link(path, name)
     with j2k.Decoder("cpu") as decoder:
-        before = len(os.listdir("/dev/fd"))
+        alone = decoder.decode(path, region=region, reduce=4)  # CUDA opens some now
+        before, rounds = len(os.listdir("/dev/fd")), decoder.stats()["rounds"]
         got = decoder.decode(paths, region=region, reduce=4)
         assert len(os.listdir("/dev/fd")) == before
-        assert (got == decoder.decode(path, region=region, reduce=4)).all()
-        return decoder.stats()["rounds"]
+        assert (got == alone).all()
+        return decoder.stats()["rounds"] - rounds
 
 
 @needs_tools

@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
+import mlx.core as mx
+
 _T = TypeVar("_T")
 
 _forked = _had_session = False
@@ -21,12 +23,13 @@ def note_session() -> None:
 def _after_fork() -> None:
     """A child of multiprocessing's fork server is sound, unless a session came first.
 
-    The server only imports the main script. Any other parent may have run MLX.
+    The server only imports the main script. Any other parent may have run MLX. But
+    importing MLX's CUDA build starts the driver, which no child can then use.
     """
     global _forked
     caller = sys._getframe().f_back
     module = caller.f_globals.get("__name__") if caller else None
-    if _had_session or module != "multiprocessing.forkserver":
+    if _had_session or mx.cuda.is_available() or module != "multiprocessing.forkserver":
         _forked = True
 
 

@@ -106,10 +106,16 @@ def _pyramid(
     count = len(by_size[full.shaped])
     if full.imagedepth > 1:
         raise several_planes(full.imagedepth, "focal planes", "tiff.Tiles")
-    if count > 1 and file.series[0].sizes.get("channel") != count:
+    if count > 1 and _channels(file) != count:
         kind = "focal planes" if file.is_svs else "focal planes or time points"
         raise several_planes(count, kind, "tiff.Tiles")
     return [group for group in by_size.values() if len(group) == count]
+
+
+def _channels(file: TiffFile) -> int | None:
+    """Not from `sizes`, whose keys differ between versions of tifffile."""
+    series = file.series[0]
+    return dict(zip(series.axes, series.shape, strict=True)).get("C")
 
 
 def _is_smaller_level(page: TiffPage, full: TiffPage, file: TiffFile) -> bool:
