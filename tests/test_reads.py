@@ -119,11 +119,11 @@ def crops_of_many_files(path):
         os.link(path, name)
     with j2k.Decoder("cpu") as decoder:
         alone = decoder.decode(path, region=region, reduce=4)  # CUDA opens some now
-        before, rounds = len(os.listdir("/dev/fd")), decoder.stats()["rounds"]
+        before = len(os.listdir("/dev/fd"))
         got = decoder.decode(paths, region=region, reduce=4)
         assert len(os.listdir("/dev/fd")) == before
         assert (got == alone).all()
-        return decoder.stats()["rounds"] - rounds
+        return decoder.stats()["rounds"]
 
 
 @needs_tools

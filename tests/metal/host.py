@@ -119,9 +119,15 @@ def host_gpu(mode="asan", *, small_kernels=None, **kwargs):
         mock.patch.object(Variant, "smallest", variant),
         mock.patch("mlx_j2k._devices.gpu_backend", lambda: "metal"),
         mock.patch("mlx_j2k._devices.gpu_device", lambda: mx.Device(mx.cpu)),
+        mock.patch.dict("mlx_j2k._default._sessions", clear=True),
         Host(mode, **kwargs) as host,
     ):
-        yield host
+        try:
+            yield host
+        finally:  # a check that outlived its GPU would find it faulty for good
+            for thread in threading.enumerate():
+                if thread.name == "mlx-j2k check":
+                    thread.join()
 
 
 def _host_kernel(*args, **kwargs):
