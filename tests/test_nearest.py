@@ -50,7 +50,9 @@ def test_nearest_picks_whole_pixels(decoder, size):
 
 def test_indices_are_exact_where_floats_are_not(decoder):
     """Many of these outputs lie on the border between two inputs, or very near it."""
-    data = encoders.ht(np.arange(40_000, dtype="u2").reshape(1, -1, 1), resolutions=1)
+    # One row would get no wavelet level, and OpenJPH 0.33 then loses the value 0.
+    rows = np.tile(np.arange(40_000, dtype="u2"), (2, 1))
+    data = encoders.ht(rows[..., None], resolutions=1)
     for length, outputs in (40_000, 39_999), (39_998, 2_857), (14, 49):
         options = dict(region=(0, 0, 1, length), size=(1, outputs), resample="nearest")
         expected = (2 * np.arange(outputs) + 1) * length // (2 * outputs)

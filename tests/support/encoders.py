@@ -42,8 +42,19 @@ def classic(image, lossless=True, **settings):
     return imagecodecs.jpeg2k_encode(image, level, reversible=lossless, **settings)
 
 
-def ht(image, lossless=True, **settings):
+@cache
+def _levels_left_out():
+    """Newer versions of imagecodecs make one level fewer than `resolutions`."""
+    data = imagecodecs.htj2k_encode(np.zeros((64, 64), np.uint8), resolutions=3)
+    coding_style = data.index(b"\xff\x52")
+    return 3 - data[coding_style + 9]
+
+
+def ht(image, lossless=True, resolutions=0, **settings):
+    """`resolutions` is the number of wavelet levels, or 0 for OpenJPH's default."""
     settings = {"rgb": image.shape[2] == 3, "planar": False} | settings
+    if resolutions:
+        settings["resolutions"] = resolutions + _levels_left_out()
     level = None if lossless else 0.02
     return imagecodecs.htj2k_encode(image, level, reversible=lossless, **settings)
 
