@@ -17,7 +17,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._read.blobs import Answer, Blob
-from ._read.file import File, Location, place_of
+from ._read.file import File, Location, required_place
 from ._read.place import Place, one_extent
 from ._read.stream import opened
 
@@ -50,12 +50,7 @@ class Members(Mapping[str, File]):
     """
 
     def __init__(self, path_or_file: Location) -> None:
-        place = place_of(path_or_file)
-        if place is None:
-            raise TypeError(
-                "[Members] Expected a path, a File or a binary file, "
-                f"got {type(path_or_file).__name__}."
-            )
+        place = required_place(path_or_file, "Members")
         try:
             with opened(place) as (file, self._place):
                 head = file.read(tarfile.BLOCKSIZE)

@@ -15,7 +15,7 @@ from ._fork import unlocked_cached_property
 from ._image import Image, placed
 from ._placements import StoredLevel
 from ._read.blobs import StoredObject
-from ._read.file import File, Location, place_of
+from ._read.file import File, Location, required_place
 from ._read.place import Place
 from ._stack import Resample, is_linear, sheets_of
 from .archive import Members
@@ -48,12 +48,7 @@ class Product(Opener):
     """
 
     def __init__(self, path_or_file: Location) -> None:
-        place = place_of(path_or_file)
-        if place is None:
-            raise TypeError(
-                "[Product] Expected a path, a File or a binary file, "
-                f"got {type(path_or_file).__name__}."
-            )
+        place = required_place(path_or_file, "Product")
         self._origin, self._name = place, place.name or ""
         self._members: Members | None = None
         self._folder, metadata = posixpath.split(self._find_metadata())

@@ -134,6 +134,17 @@ def place_of(location: object) -> Place | None:
         return place.failing(ReadError, f"reading it raised {error!r}")
 
 
+def required_place(location: object, caller: str) -> Place:
+    """Where a container is. `caller` is the class to name if this is no `Location`."""
+    place = place_of(location)
+    if place is None:
+        raise TypeError(
+            f"[{caller}] Expected a path, a File or a binary file, "
+            f"got {type(location).__name__}."
+        )
+    return place
+
+
 def borrowed(file: object) -> File | None:
     """A large file object that seeks cheaply, to be read by ranges while it is open."""
     library = type(file).__module__.partition(".")[0]
