@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from importlib.metadata import distributions, version
 from pathlib import Path
 
@@ -160,6 +161,16 @@ def table(rows: list[Row]) -> str:
     lines = [columns, ["---"] * len(columns)]
     lines += [[cell(row.get(column)) for column in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def print_part(part: Callable[..., Iterator[Row]], name: str, *inputs: object) -> None:
+    """Shows each row as it is measured, and then all of them as a table."""
+    start, rows = time.perf_counter(), []
+    for row in part(*inputs):
+        rows.append(row)
+        print(*map(cell, row.values()), sep=" | ", file=sys.stderr)
+    print(f"\n## {name} ({time.perf_counter() - start:.0f} s)\n")
+    print(inspect.getdoc(part), table(rows), sep="\n\n", flush=True)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -4,7 +4,6 @@ Every batch is 256 of the tiles-classic workload's 256 x 256 tiles, in bfloat16.
 """
 
 import argparse
-import inspect
 import itertools
 import multiprocessing
 import resource
@@ -28,7 +27,7 @@ import tifffile
 from examples.slide_patches import make_step
 
 from . import workloads
-from .__main__ import CACHE_LIMIT, cell, processor, table
+from .__main__ import CACHE_LIMIT, print_part, processor
 from .session import Row
 
 TILE, CROP, SCALE = 256, 224, 1 / 255
@@ -347,12 +346,7 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = Data(Path(folder), TINY if args.tiny else Sizes(), args.prefetch)
         for name in args.parts or PARTS:
-            began, rows = time.perf_counter(), []
-            for row in PARTS[name](data):
-                rows.append(row)
-                print(*map(cell, row.values()), sep=" | ", file=sys.stderr)
-            print(f"\n## {name} ({time.perf_counter() - began:.0f} s)\n")
-            print(inspect.getdoc(PARTS[name]), table(rows), sep="\n\n", flush=True)
+            print_part(PARTS[name], name, data)
 
 
 if __name__ == "__main__":

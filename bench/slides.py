@@ -4,7 +4,6 @@ Tiles are 240 pixels wide, as Aperio's are, so a patch of 256 touches four of th
 """
 
 import argparse
-import inspect
 import itertools
 import multiprocessing
 import os
@@ -28,7 +27,7 @@ import numpy as np
 import tifffile
 
 from . import workloads
-from .__main__ import cell, processor, table
+from .__main__ import print_part, processor
 from .loader import peak_bytes
 from .session import Row
 
@@ -261,12 +260,7 @@ def main(argv: list[str] | None = None) -> None:
     print(f"- Back end: {settings.backend}, with {j2k.device_info().device_name}")
     with tempfile.TemporaryDirectory() as folder:
         for name in parts or PARTS:
-            rows = []
-            for row in PARTS[name](settings, Path(folder)):
-                rows.append(row)
-                print(*map(cell, row.values()), sep=" | ", file=sys.stderr)
-            print(f"\n## {name}\n")
-            print(inspect.getdoc(PARTS[name]), table(rows), sep="\n\n", flush=True)
+            print_part(PARTS[name], name, settings, Path(folder))
 
 
 if __name__ == "__main__":
