@@ -26,6 +26,7 @@ def folder(tmp_path_factory):
     slides.ome(folder / "five.ome.tif", "lzw", Channel={"Name": ["a\x9b2J", *"bcde"]})
     slides.dicom_folder(folder / "wsi")
     shutil.make_archive(folder / "wsi", "zip", folder / "wsi")
+    shutil.make_archive(folder / "wsi", "tar", folder / "wsi")
     (folder / "photo.j2k").write_bytes(classic(slides.level(4)))
     for name, uids in ("ct", "1111"), ("mixed", "1122"):
         (folder / name).mkdir()
@@ -55,7 +56,7 @@ def record(run, path):
     return json.loads(out)[0]
 
 
-@pytest.mark.parametrize("path", ["jpeg.svs", "wsi", "wsi.zip"])
+@pytest.mark.parametrize("path", ["jpeg.svs", "wsi", "wsi.zip", "wsi.tar"])
 def test_info_of_a_slide(run, path):
     got = record(run, path)
     assert (got["shape"], got["mpp"]) == ([*slides.SHAPE, 3], [slides.MPP] * 2)
@@ -80,6 +81,7 @@ def test_info_of_series(run, tmp_path):
     good, bad = sorted(record(run, "mixed")["series"], key=lambda each: each["uid"])
     assert (good["slices"], good["spacing"]) == (2, [2.5, 0.5, 0.75])
     assert bad["uid"] == "2.25.2" and "repeat a position" in bad["error"]
+    assert run("info", "absent.dcm")[2].startswith("mlx-j2k: absent.dcm: No such")
     assert re.match(r"ct\n  series +2.25.1\n    slices +4\n", run("info", "ct")[1])
     status, _, errors = run("info", tmp_path)
     assert status == 1 and "holds no DICOM slide" in errors

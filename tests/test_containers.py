@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 
 import mlx_j2k as j2k
 import numpy as np
@@ -85,6 +86,41 @@ def test_a_path_through_a_link_means_what_the_system_says(read, write, tmp_path)
     write(tmp_path / "data/slide", SLIDE)
     write(tmp_path / "slide", SLIDE // 3)
     assert_close(j2k.decode(read(tmp_path / "link/../slide").image), SLIDE, 0)
+
+
+@pytest.mark.parametrize(
+    "caller, call",
+    [
+        ("Series", lambda folder: j2k.dicom.Series(folder / "cut.dcm")),
+        ("Series", lambda folder: j2k.dicom.Series(folder / "cut.zip")),
+        ("Series", lambda folder: j2k.dicom.Series([7])),
+        ("Slide", lambda folder: j2k.Slide(folder / "cut.zip")),
+        ("Slide", lambda folder: j2k.Slide(folder / "cut.dcm")),
+        ("Slide", lambda folder: j2k.Slide(folder / "floats.tif")),
+        ("Product", lambda folder: j2k.sentinel2.Product(folder / "cut.zip")),
+        ("stack", lambda folder: j2k.stack([folder / "cut.zip"])),
+        ("open", lambda folder: j2k.open(folder / "cut.zip")),
+    ],
+)
+def test_an_error_names_the_call_that_was_made(caller, call, tmp_path):
+    import tifffile
+
+    path = write_dicom(tmp_path / "cut.dcm", SLIDE)
+    path.write_bytes(path.read_bytes().partition(b"\xe0\x7f\x10\x00")[0])
+    (tmp_path / "cut.zip").write_bytes(b"PK\3\4" + bytes(99))
+    tifffile.imwrite(tmp_path / "floats.tif", np.zeros((4, 5), np.float32))
+    with pytest.raises((j2k.DecodeError, TypeError), match=rf"^\[{caller}\] [^[]*$"):
+        call(tmp_path)
+
+
+@pytest.mark.parametrize("read", [j2k.Slide, j2k.tiff.Tiles])
+def test_a_warning_names_the_call_and_points_at_it(read, tmp_path):
+    path = tiff(tmp_path / "a.tif", [SLIDE], compression=33004, software="")
+    with pytest.warns(UserWarning, match=rf"^\[{read.__name__}\] .*YCbCr") as caught:
+        read(path)
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        read(path)
 
 
 def test_extras_are_imported_on_first_use():

@@ -229,7 +229,7 @@ def test_refusals(tmp_path):
 
 
 def test_every_source_that_frames_takes(tmp_path):
-    from obstore.store import HTTPStore
+    from obstore.store import HTTPStore, LocalStore
 
     paths = sorted(ct_folder(tmp_path, VOLUME))
     with zipfile.ZipFile(tmp_path / "ct.zip", "w") as archive:
@@ -245,6 +245,8 @@ def test_every_source_that_frames_takes(tmp_path):
             [io.BytesIO(path.read_bytes()) for path in paths],
             [j2k.File(path.name, store=store) for path in paths],
             tmp_path / "ct.zip",
+            io.BytesIO((tmp_path / "ct.zip").read_bytes()),
+            j2k.File(tmp_path.name, store=LocalStore(tmp_path.parent)),
             j2k.File("ct.zip", store=store),
             j2k.archive.Members(tmp_path / "ct.zip"),
             j2k.archive.Members(j2k.File("ct.zip", store=store)),

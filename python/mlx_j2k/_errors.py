@@ -1,4 +1,13 @@
-"""The errors that users catch."""
+"""The errors that users catch, and how messages are worded.
+
+A message starts with the name of what the user called, as in `[Slide] ...`.
+"""
+
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from . import _core
 
@@ -51,3 +60,34 @@ def first_of(errors: dict[int, DecodeError]) -> DecodeError:
     error = type(first)(f"{first}{more}")
     error.errors = dict(errors)
     return error
+
+
+def without_caller(message: object) -> str:
+    return re.sub(r"^\[\w+\] ", "", str(message))
+
+
+@contextmanager
+def called_as(caller: str) -> Iterator[None]:
+    """Puts this name on the errors raised within, in place of any inner one."""
+    try:
+        yield
+    except (DecodeError, TypeError) as error:
+        error.args = (f"[{caller}] {without_caller(error)}",)
+        raise
+
+
+def check_choice(caller: str, name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        *others, last = (f'"{choice}"' for choice in choices)
+        raise ValueError(
+            f"[{caller}] Expected {name} to be {', '.join(others)} or {last}, "
+            f"got {value!r}."
+        )
+
+
+def warn(message: str) -> None:
+    """Gives a warning that points at the line which called this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("mlx_j2k."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

@@ -1,20 +1,18 @@
 """Optional dependencies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import importlib
 
 
-@contextmanager
-def needs(extra: str) -> Iterator[None]:
-    """Gives an import that fails within it the command that installs the package.
+def require(*packages: str) -> None:
+    """Imports optional packages, or says how to install one that is missing.
 
-    Each optional package has the same name on PyPI as in an import.
+    Each has the same name on PyPI as in an import.
     """
     try:
-        yield
+        for package in packages:
+            importlib.import_module(package)
     except ModuleNotFoundError as error:
-        package = str(error.name).partition(".")[0]
+        missing = str(error.name).partition(".")[0]
         raise ModuleNotFoundError(
-            f"[{extra}] {error}. Install it with: pip install {package}",
-            name=error.name,
+            f"{error}. Install it with: pip install {missing}", name=error.name
         ) from None

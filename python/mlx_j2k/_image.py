@@ -11,7 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._errors import CorruptError, DecodeError, ReadError, UnsupportedError, error_of
+from ._errors import (
+    CorruptError,
+    DecodeError,
+    ReadError,
+    UnsupportedError,
+    called_as,
+    error_of,
+    without_caller,
+)
 from ._fork import is_forked, unlocked_cached_property
 from ._placements import Hints, Pyramid, StoredLevel
 from ._read.blobs import Connections
@@ -38,8 +46,7 @@ class Recipe(NamedTuple):
         try:
             return _core.Image(self.place.build(), self.hints.build(), self.known)
         except _core.Failure as failure:  # a bad index fails like a bad file
-            error = error_of(*failure.args)
-        return Recipe(self.place.failing(type(error), str(error))).build()
+            return Recipe(self.place.failing(error_of(*failure.args))).build()
 
 
 def placed(
@@ -53,8 +60,7 @@ def placed(
     try:
         return Image(Recipe(Place(b"", name), pyramid=pyramid))
     except ValueError as error:  # the numbers have come from a file
-        cause = str(error).removeprefix("[open] ")
-        raise CorruptError(f"[open] {name!r}: {cause}") from None
+        raise CorruptError(f"[Image] {name!r}: {without_caller(error)}") from None
 
 
 def _recipe_of(source: Any) -> Recipe:
@@ -68,14 +74,14 @@ def _recipe_of(source: Any) -> Recipe:
         try:
             return Recipe(source._place, unseal(source._index))
         except DecodeError as error:
-            return Recipe(source._place.failing(type(error), str(error)))
+            return Recipe(source._place.failing(error))
     place = Place(b"", name_of_file(source))
     try:
         return Recipe(place._replace(blob=_bytes_of(source)))
     except (_NoSourceError, MemoryError):
         raise
     except Exception as error:  # zipfile, zlib and others have kinds of their own
-        return Recipe(place.failing(ReadError, f"reading it raised {error!r}"))
+        return Recipe(place.failing(ReadError(f"reading it raised {error!r}")))
 
 
 class _NoSourceError(TypeError):
@@ -106,7 +112,9 @@ class Image:
         except _core.Failure as failure:
             fault, cause = failure.args
         name = self._recipe.place.name
-        raise error_of(fault, f"[open] {repr(name) if name else 'The image'}: {cause}.")
+        raise error_of(
+            fault, f"[Image] {repr(name) if name else 'The image'}: {cause}."
+        )
 
     @unlocked_cached_property
     def _description(self) -> "_core._Description":
@@ -124,7 +132,8 @@ class Image:
                 "[index] Expected one codestream from a path or a File, got "
                 + ("a mosaic of them." if self._recipe.pyramid else "one in memory.")
             )
-        return seal(self._ask(_core.Image.whole_index))
+        with called_as("index"):
+            return seal(self._ask(_core.Image.whole_index))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -256,9 +265,7 @@ def name_of(sources: Sequence[Any], index: int) -> str:
 
 def open(source: Source) -> Image:
     """Reads the headers of a path, `File`, byte buffer or binary file."""
-    try:
+    with called_as("open"):
         image = Image._of(source)
-    except TypeError as error:
-        raise TypeError(f"[open] {error}") from None
-    image._description  # noqa: B018 (a bad file is to fail here)
+        image._description  # noqa: B018 (a bad file is to fail here)
     return image

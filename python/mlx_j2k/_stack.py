@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
 from ._codecs import Codec
+from ._errors import called_as, check_choice
 from ._image import Image, Source, is_source, placed
 from ._placements import Hints, Sheet, StoredLevel
 from ._prepared import gather
@@ -83,10 +84,8 @@ def stack(
         raise TypeError(
             f"[stack] Expected a sequence of sources, got {type(sources).__name__}."
         )
-    try:
+    with called_as("stack"):
         images = [Image._of(source) for source in sources]
-    except TypeError as error:
-        raise TypeError(f"[stack] {error}") from None
     if not images:
         raise ValueError("[stack] Expected at least one source, got none.")
     linear = is_linear("stack", resample)
@@ -94,7 +93,8 @@ def stack(
         nodata = [nodata] * len(images)
     blanks = _integers("nodata", nodata, len(images), -(2**31), 2**32 - 1)
 
-    shapes = _shapes(images)
+    with called_as("stack"):
+        shapes = _shapes(images)
     if factors is None:
         grid = max(h for h, _ in shapes), max(w for _, w in shapes)
         found = [max(-(-grid[0] // h), -(-grid[1] // w)) for h, w in shapes]
@@ -121,11 +121,7 @@ def stack(
 
 
 def is_linear(caller: str, resample: object) -> bool:
-    if not isinstance(resample, str) or resample not in ("nearest", "linear"):
-        raise ValueError(
-            f'[{caller}] Expected resample to be "nearest" or "linear", '
-            f"got {resample!r}."
-        )
+    check_choice(caller, "resample", resample, get_args(Resample))
     return resample == "linear"
 
 
@@ -162,9 +158,9 @@ def sheets_of(
 
 
 def _shapes(images: list[Image]) -> list[tuple[int, int]]:
-    """All headers are read in the same rounds."""
+    """The height and width of each. All their headers are read in the same rounds."""
     rows = gather(images).shapes(_core.ThreadPool(1, 0), Connections()).tolist()
-    # One that has no shape gets to say why.
+    # An image that could not be opened has zeros, and its `shape` raises the cause.
     return [
         (h, w) if h else i.shape[:2] for i, (h, w) in zip(images, rows, strict=True)
     ]

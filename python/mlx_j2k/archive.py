@@ -18,6 +18,7 @@ from ._errors import (
 )
 from ._read.blobs import Answer, Blob
 from ._read.file import File, Location, required_place
+from ._read.opener import Opener
 from ._read.place import Place, one_extent
 from ._read.stream import opened
 
@@ -36,10 +37,10 @@ class _Entry(NamedTuple):
     offset: int  # in a zip, of its local header
     size: int  # as it is stored
     inflated: tuple[int, int] | None = None  # if it is deflated, its size and CRC
-    refusal: tuple[type[DecodeError], str] | None = None
+    refusal: DecodeError | None = None  # why it cannot be read
 
 
-class Members(Mapping[str, File]):
+class Members(Opener, Mapping[str, File]):
     """The files in a zip or a plain tar, as a mapping from their names to sources.
 
     Only the list of members is read. A stored member is then read by ranges, like a
@@ -51,19 +52,11 @@ class Members(Mapping[str, File]):
 
     def __init__(self, path_or_file: Location) -> None:
         place = required_place(path_or_file, "Members")
-        try:
-            with opened(place) as (file, self._place):
-                head = file.read(tarfile.BLOCKSIZE)
-                self._is_zip = not _is_tar(head)
-                file.seek(0)
-                self._entries = (
-                    _list_zip(file, head) if self._is_zip else _list_tar(file)
-                )
-        except DecodeError as error:
-            raise type(error)(f"[Members] {place.name}: {error}.") from None
-        except Exception as error:  # the libraries raise anything on a bad file
-            message = f"[Members] {place.name}: Not a valid zip or tar: {error}."
-            raise CorruptError(message) from error
+        with self._opened(place, "Not a valid zip or tar") as file:
+            head = file.read(tarfile.BLOCKSIZE)
+            self._is_zip = not _is_tar(head)
+            file.seek(0)
+            self._entries = _list_zip(file, head) if self._is_zip else _list_tar(file)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -76,17 +69,17 @@ class Members(Mapping[str, File]):
 
     def __getitem__(self, name: str) -> File:
         offset, size, inflated, refusal = self._entries[name]
-        place = self._place.part(one_extent(offset, size), f"{self._place.name}/{name}")
+        place = self._place.part(one_extent(offset, size), f"{self._name}/{name}")
         if self._is_zip:
             place = place._replace(wrapping=_core.Wrapping.zip_entry)
         if refusal:
-            place = place.failing(*refusal)
+            place = place.failing(refusal)
         elif inflated:
             place = Place(_Deflated(place, *inflated), place.name)
         return File._at(place, member=(self._place, name))
 
     def __repr__(self) -> str:
-        return f"<Members: {len(self)} in {self._place.name!r}>"
+        return f"<Members: {len(self)} in {self._name!r}>"
 
 
 class _Deflated(Blob):
@@ -138,21 +131,22 @@ def _list_zip(file: BinaryIO, head: bytes) -> dict[str, _Entry]:
 def _zip_entry(info: zipfile.ZipInfo) -> _Entry:
     if info.header_offset < 0:
         raise CorruptError(f"Its member {info.filename!r} lies before its start")
-    entry = _Entry(info.header_offset, info.compress_size)
-    kind: type[DecodeError] = UnsupportedError
-    cause = None
+    is_deflated = info.compress_type == zipfile.ZIP_DEFLATED
+    inflated = (info.file_size, info.CRC) if is_deflated else None
+    return _Entry(info.header_offset, info.compress_size, inflated, _refusal(info))
+
+
+def _refusal(info: zipfile.ZipInfo) -> DecodeError | None:
+    method, size = info.compress_type, info.file_size
     if info.flag_bits & 1:
-        cause = "it is encrypted"
-    elif info.compress_type == zipfile.ZIP_DEFLATED:
-        entry = entry._replace(inflated=(info.file_size, info.CRC))
-        if info.file_size > _MOST_INFLATED:
-            kind = LimitError
-            cause = f"it inflates to {info.file_size} bytes, and 1 GiB is the most"
-    elif info.compress_type != zipfile.ZIP_STORED:
-        cause = f"it has zip method {info.compress_type}, not stored or deflated"
-    elif info.file_size != info.compress_size:
-        kind, cause = CorruptError, "the zip gives it two sizes"
-    return entry._replace(refusal=(kind, cause)) if cause else entry
+        return UnsupportedError("it is encrypted")
+    if method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        return UnsupportedError(f"it has zip method {method}, not stored or deflated")
+    if method == zipfile.ZIP_DEFLATED and size > _MOST_INFLATED:
+        return LimitError(f"it inflates to {size} bytes, and 1 GiB is the most")
+    if method == zipfile.ZIP_STORED and size != info.compress_size:
+        return CorruptError("the zip gives it two sizes")
+    return None
 
 
 def _list_tar(file: BinaryIO) -> dict[str, _Entry]:
@@ -162,8 +156,9 @@ def _list_tar(file: BinaryIO) -> dict[str, _Entry]:
             if info.islnk() and info.linkname in entries:  # a file added twice
                 entries[info.name] = entries[info.linkname]
             elif info.isfile():
-                sparse = UnsupportedError, "it is a sparse file"
-                refusal = sparse if info.issparse() else None
+                refusal = (
+                    UnsupportedError("it is a sparse file") if info.issparse() else None
+                )
                 entries[info.name] = _Entry(info.offset_data, info.size, None, refusal)
         # tarfile takes a damaged or missing header for the end of the archive.
         file.seek(archive.offset)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -15,7 +14,7 @@ from ._containers.dicom_series import Series
 from ._containers.dicom_values import ValuesName, check_values, values_of
 from ._containers.tiff_color import GIVEN_COLORS
 from ._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
-from ._extras import needs
+from ._extras import require
 from ._fork import unlocked_cached_property
 from ._image import Image, Recipe, placed
 from ._placements import Hints, StoredLevel
@@ -53,9 +52,10 @@ class Frames(Container):
     def __init__(
         self, path_or_dataset: Location | Dataset, *, values: ValuesName = "stored"
     ) -> None:
-        self._values = check_values("Frames", values)
-        with needs("dicom"):
-            import pydicom
+        check_values("Frames", values)
+        self._values = values
+        require("pydicom")
+        import pydicom
 
         from ._containers.dicom_header import read_header
 
@@ -63,10 +63,10 @@ class Frames(Container):
             dataset = path_or_dataset
             name = getattr(dataset, "filename", None)
             self._name = name if isinstance(name, str) else "dataset"
-            with self._reading("DICOM"):
+            with self._reading("Not valid DICOM"):
                 self._take(dataset)
         elif place := place_of(path_or_dataset):
-            with self._opened(place, "DICOM") as file:
+            with self._opened(place, "Not valid DICOM") as file:
                 dataset = read_header(file)
                 if _syntax_of(dataset) in _READ_WHOLE:
                     file.seek(0)
@@ -96,14 +96,13 @@ class Frames(Container):
         """
         if self._is_slide:
             level = self._level_of()
-            return self._with_values(
-                0,
-                self._name,
-                lambda hints: placed(
-                    [level._replace(sheets=(level.sheets[0]._replace(hints=hints),))],
-                    self._name,
-                ),
-            )
+            try:
+                values = values_of(self._dataset, 0, self._values)
+            except DecodeError as error:
+                return _failing(self._name, error)
+            (sheet,) = level.sheets
+            sheet = sheet._replace(hints=sheet.hints._replace(values=values))
+            return placed([level._replace(sheets=(sheet,))], self._name)
         if len(self) == 1:
             return self[0]
         raise UnsupportedError(
@@ -121,7 +120,7 @@ class Frames(Container):
         from ._containers.dicom_header import tiles_of
 
         dataset = self._dataset
-        with self._reading("whole-slide DICOM"):
+        with self._reading("Not a valid DICOM slide"):
             shape = (dataset.TotalPixelMatrixRows, dataset.TotalPixelMatrixColumns)
             tile = (dataset.Rows, dataset.Columns)
             frames, corners = tiles_of(dataset, len(self), path)
@@ -151,42 +150,34 @@ class Frames(Container):
         extents = self._extents[self._starts[index] : self._starts[index + 1]]
         name = f"{self._name}, frame {index}"
         shape = self._codec.cell if self._codec else (0, 0)
-        return self._with_values(
-            index, name, lambda hints: self._image(extents, name, hints, shape)
-        )
-
-    def _with_values(
-        self, index: int, name: str, make: Callable[[Hints], Image]
-    ) -> Image:
-        """An image with this frame's values. If they make no sense, it fails alone."""
         try:
             values = values_of(self._dataset, index, self._values)
         except DecodeError as error:
-            return Image(Recipe(Place(b"", name).failing(type(error), str(error))))
-        return make(self._hints._replace(values=values))
+            return _failing(name, error)
+        return self._image(extents, name, self._hints._replace(values=values), shape)
 
     def _describe(self, dataset: Dataset, has_pixels: bool) -> None:
         from ._containers.dicom_codecs import SYNTAXES
 
         syntax = _syntax_of(dataset)
         if not syntax:
-            raise CorruptError(self._about("Not DICOM: no Transfer Syntax UID."))
+            raise CorruptError("Not DICOM: no Transfer Syntax UID")
         self._is_ours = syntax in _SYNTAXES + _PART_2_SYNTAXES
         if not self._is_ours and syntax not in SYNTAXES:
-            raise OtherCompressionError(self._about(f"Cannot decode {syntax.name}."))
+            raise OtherCompressionError(f"Cannot decode {syntax.name}")
         bits = dataset.get("BitsAllocated") or 0
         if (
             not self._is_ours
             and not has_pixels
             and ("Rows" not in dataset or "BitsStored" not in dataset)
         ):
-            cause = "It has no Pixel Data of integers."  # a report, say, or floats
-            raise OtherCompressionError(self._about(cause))
+            # It may be a report, or hold floats.
+            raise OtherCompressionError("It has no Pixel Data of integers")
         if not has_pixels:
-            raise TruncatedError(self._about("It has no Pixel Data."))
+            raise TruncatedError("It has no Pixel Data")
         if not self._is_ours and bits not in (1, 8, 16, 32):
-            cause = f"Expected 1, 8, 16 or 32 bits for each sample, got {bits}."
-            raise OtherCompressionError(self._about(cause))
+            cause = f"Expected 1, 8, 16 or 32 bits for each sample, got {bits}"
+            raise OtherCompressionError(cause)
 
         self._dataset = dataset
         self._is_slide = "TotalPixelMatrixRows" in dataset
@@ -224,8 +215,7 @@ class Frames(Container):
         if len(self) and syntax in _PART_2_SYNTAXES:
             self._refuse_part_2()
         if len(self) < count:
-            cause = f"Expected {count} frames, found {len(self)}."
-            raise TruncatedError(self._about(cause))
+            raise TruncatedError(f"Expected {count} frames, found {len(self)}")
 
     def _take(self, dataset: Dataset) -> None:
         """The frames of a data set that is in memory."""
@@ -246,14 +236,14 @@ class Frames(Container):
         except DecodeError:
             return  # it fails alone
         if channels > self._dataset.SamplesPerPixel:
-            cause = "Its frames are the components of one codestream (Part 2)."
-            raise OtherCompressionError(self._about(cause))
+            cause = "Its frames are the components of one codestream (Part 2)"
+            raise OtherCompressionError(cause)
 
 
 def register() -> None:
     """Lets pydicom decode with `decoding_plugin="mlx_j2k"`. Repeats do nothing."""
-    with needs("dicom"):
-        from pydicom.pixels.decoders.base import get_decoder
+    require("pydicom")
+    from pydicom.pixels.decoders.base import get_decoder
 
     for syntax in _SYNTAXES:
         decoder = get_decoder(syntax)
@@ -261,6 +251,11 @@ def register() -> None:
             decoder.add_plugin(
                 "mlx_j2k", ("mlx_j2k._containers.pydicom_plugin", "decode_frame")
             )
+
+
+def _failing(name: str, error: DecodeError) -> Image:
+    """An image that raises this when it is decoded, and so spares its batch."""
+    return Image(Recipe(Place(b"", name).failing(error)))
 
 
 def _color(photometric: str, samples: int) -> str:

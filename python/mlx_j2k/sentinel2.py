@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from ._containers.base import Opener
 from ._errors import CorruptError, ReadError, UnsupportedError
 from ._fork import unlocked_cached_property
 from ._image import Image, placed
 from ._placements import StoredLevel
 from ._read.blobs import StoredObject
 from ._read.file import File, Location, required_place
+from ._read.opener import Opener
 from ._read.place import Place
 from ._stack import Resample, is_linear, sheets_of
 from .archive import Members
@@ -51,7 +51,8 @@ class Product(Opener):
         place = required_place(path_or_file, "Product")
         self._origin, self._name = place, place.name or ""
         self._members: Members | None = None
-        self._folder, metadata = posixpath.split(self._find_metadata())
+        with self._reading("Not a valid product"):
+            self._folder, metadata = posixpath.split(self._find_metadata())
         self._images: dict[str, Image] = {}
         with self._xml(metadata) as root:
             self._find_bands(root)
@@ -128,8 +129,8 @@ class Product(Opener):
         if self._name.lower().endswith(".xml"):
             if isinstance(path, str) and is_named:
                 return path
-            cause = "Its bands cannot be found from there. Give the whole archive."
-            raise UnsupportedError(self._about(cause))
+            cause = "Its bands cannot be found from there. Give the whole archive"
+            raise UnsupportedError(cause)
         if isinstance(blob, str) and is_named and os.path.isdir(blob):
             # Unpacking a zip often puts the SAFE folder inside another.
             inner = [name for name in os.listdir(blob) if name.endswith(".SAFE")]
@@ -145,10 +146,8 @@ class Product(Opener):
             found = [n for n in self._members if posixpath.basename(n) in _METADATA]
         if len(found) != 1:
             raise UnsupportedError(
-                self._about(
-                    f"Expected one Sentinel-2 product, with its MTD_MSIL*.xml, "
-                    f"found {found or 'none'}."
-                )
+                "Expected one Sentinel-2 product, with its MTD_MSIL*.xml, "
+                f"found {found or 'none'}"
             )
         return found[0]
 
@@ -160,13 +159,13 @@ class Product(Opener):
         if whole in self._members:
             return self._members[whole]
         missing = Place(b"", f"{self._name}/{whole}")
-        return File._at(missing.failing(ReadError, "the archive has no such member"))
+        return File._at(missing.failing(ReadError("the archive has no such member")))
 
     @contextmanager
     def _xml(self, path: str) -> Iterator[ElementTree.Element]:
         """What is wrong within this is told as a fault of that file."""
         place = self._file(path)._place
-        with copy.copy(self)._opened(place, "Sentinel-2 metadata") as file:
+        with copy.copy(self)._opened(place, "Not valid Sentinel-2 metadata") as file:
             yield ElementTree.fromstring(file.read(_LARGEST_XML))
 
     def _find_bands(self, root: ElementTree.Element) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import operator
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, cast
 
@@ -12,15 +10,17 @@ import numpy as np
 
 from ._containers.base import Container, OtherCompressionError
 from ._containers.tiff_codecs import codec_of
-from ._containers.tiff_color import GIVEN_COLORS, PHOTOMETRIC_YCBCR, tile_color
+from ._containers.tiff_color import PHOTOMETRIC_YCBCR, check_color, tile_color
+from ._containers.tiff_pages import named_pages, parsed_tiff
 from ._containers.tiff_table import extents_of
-from ._errors import DecodeError, UnsupportedError
-from ._extras import needs
+from ._errors import DecodeError, UnsupportedError, warn
+from ._extras import require
 from ._fork import unlocked_cached_property
 from ._image import Image, placed
 from ._placements import Hints, StoredLevel
 from ._read.file import Location, place_of
-from ._read.place import Place, local
+from ._read.opener import Opener
+from ._read.place import local
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffFrame, TiffPage
@@ -49,24 +49,21 @@ class Tiles(Container):
         *,
         color: Literal["rgb", "ycbcr"] | None = None,
     ) -> None:
-        with needs("tiff"):
-            import tifffile
-
+        require("tifffile")
         place = place_of(path)
         if place is None:
             raise TypeError(f"[Tiles] Expected a path, got {type(path).__name__}.")
-        if color not in (None, *GIVEN_COLORS):
-            raise ValueError(
-                f'[Tiles] Expected color to be "rgb" or "ycbcr", got {color!r}.'
-            )
+        check_color("Tiles", color)
         level = operator.index(level)
-        with self._opened(place, "TIFF") as stream, tifffile.TiffFile(stream) as file:
-            _refuse_loop(file)
+        with (
+            self._opened(place, "Not valid TIFF") as stream,
+            parsed_tiff(stream) as file,
+        ):
             levels = file.series[0].levels
             self._pyramid = [each.keyframe.shaped[2:4] for each in levels]
             if -len(levels) <= level < len(levels):
                 self._name += f", level {level}" if level else ""
-                self._describe(levels[level].keyframe, color)
+                self._describe(levels[level].keyframe, color, self)
                 _warn_of_other_pages(file, level, self._name)
                 return
         raise ValueError(
@@ -76,35 +73,27 @@ class Tiles(Container):
     @classmethod
     def _of_every_page(cls, path: str) -> Iterator[Tiles | DecodeError]:
         """Each page of each level and series, or what is wrong with it."""
-        with needs("tiff"):
-            import tifffile
-
+        require("tifffile")
         whole = cls.__new__(cls)
         with (
-            whole._opened(local(path), "TIFF") as stream,
-            tifffile.TiffFile(stream) as file,
+            whole._opened(local(path), "Not valid TIFF") as stream,
+            parsed_tiff(stream) as file,
         ):
-            _refuse_loop(file)
-            for place, page in _pages(file):
-                tiles = copy.copy(whole)
-                tiles._name += place
-                try:
-                    with tiles._reading("TIFF"):
-                        tiles._describe(page, "rgb")  # a check needs no guess
+            for page, words in named_pages(file):
+                try:  # the colour does not matter to a check, so it is not guessed
+                    yield cls._of_page(whole, page, "rgb", words)
                 except DecodeError as error:
                     yield error
-                else:
-                    yield tiles
 
     @classmethod
     def _of_page(
-        cls, place: Place, name: str, page: TiffPage | TiffFrame, color: str | None
+        cls, opener: Opener, page: TiffPage, color: str | None, words: str = ""
     ) -> Tiles:
-        """Those of any page of a file that is open."""
+        """The tiles of any page of the file that `opener` has open."""
         tiles = cls.__new__(cls)
-        tiles._place, tiles._name = place, name
-        with tiles._reading("TIFF"):
-            tiles._describe(page, color)
+        tiles._place, tiles._name = opener._place, opener._name + words
+        with tiles._reading("Not valid TIFF"):
+            tiles._describe(page, color, opener)
         return tiles
 
     def __len__(self) -> int:
@@ -143,15 +132,16 @@ class Tiles(Container):
         # From the last: if it is stored short, it may have the fewest levels.
         return self._model(np.flatnonzero(self._extents[:, 1] != 0)[::-1])
 
-    def _describe(self, frame: TiffPage | TiffFrame, color: str | None) -> None:
+    def _describe(
+        self, frame: TiffPage | TiffFrame, color: str | None, opener: Opener
+    ) -> None:
+        """Reads a page's tags. Any warning is in the name of `opener`."""
         page = cast("TiffPage", frame.keyframe)
         is_ours = page.compression in _COMPRESSIONS
         dtype = np.dtype(np.uint8) if page.dtype == bool else page.dtype
         if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 4:
-            cause = f"Expected integers of up to 32 bits, got {dtype}."
-            raise (UnsupportedError if is_ours else OtherCompressionError)(
-                self._about(cause)
-            )
+            cause = f"Expected integers of up to 32 bits, got {dtype}"
+            raise (UnsupportedError if is_ours else OtherCompressionError)(cause)
 
         self._planes, depth, height, width, _ = page.shaped
         self._shape, self._in_strips = (height, width), not page.is_tiled
@@ -170,14 +160,14 @@ class Tiles(Container):
                 self._codec = codec_of(page, self._tile, dtype, color)
             except KeyError as error:
                 name = getattr(page.compression, "name", "unknown")
-                cause = f"Cannot decode {name} ({page.compression:d}): {error.args[0]}."
-                raise OtherCompressionError(self._about(cause)) from None
+                cause = f"Cannot decode {name} ({page.compression:d}): {error.args[0]}"
+                raise OtherCompressionError(cause) from None
 
         self._extents = extents_of(frame)
         if len(self) != np.prod(page.chunked) or len(self) % self._planes:
             raise ValueError(f"{len(self)} tiles do not fill a grid of {page.chunked}")
         if is_ours:
-            color = tile_color(page, color, f"[Tiles] {self._name}")
+            color = tile_color(page, color, opener)
         else:
             color = "ycbcr" if is_ycbcr else "raw"
         self._hints = Hints(color, dtype.kind == "i", dtype.itemsize)
@@ -191,45 +181,7 @@ def _warn_of_other_pages(file: TiffFile, level: int, name: str) -> None:
     count = own.size // max(own.keyframe.size, 1)
     count += sum(each.size for each in alike[1:]) // max(first.size, 1)
     if count > 1:
-        warnings.warn(
+        warn(
             f"[Tiles] {name}: Taking the first of {count} pages. If they are "
-            "channels, mlx_j2k.Slide opens them all as one image.",
-            stacklevel=3,
+            "channels, mlx_j2k.Slide opens them all as one image."
         )
-
-
-def _refuse_loop(file: TiffFile) -> None:
-    """tifffile would follow a damaged link between directories for ever."""
-    seen = set()
-    for page in file.pages:
-        if page.offset in seen:
-            raise ValueError("its directories form a loop")
-        seen.add(page.offset)
-
-
-def _pages(file: TiffFile) -> Iterator[tuple[str, TiffPage]]:
-    """Every directory, with the words that place it in a message."""
-    levels = [level.keyframe.offset for level in file.series[0].levels]
-    for index, family in enumerate(_families(file)):
-        for level, member in enumerate(family):
-            if member.offset in levels:
-                place, level = "", levels.index(member.offset)
-            else:
-                place = f", page {index}"
-            yield place + (f", level {level}" if level else ""), member
-
-
-def _families(file: TiffFile) -> Iterator[list[TiffPage]]:
-    """Each page, with the smaller levels that may hang from it as SubIFDs.
-
-    tifffile stops silently at a link that leads nowhere, as in a file cut short.
-    """
-    for index, each in enumerate(file.pages):
-        page = each.aspage()
-        family = [page, *(smaller.aspage() for smaller in page.pages or ())]
-        yield family
-        if len(family) <= np.count_nonzero(page.subifds or ()):
-            raise ValueError(f"a level of page {index} is missing")
-    file.filehandle.seek(file.pages.next_page_offset or 0)
-    if any(file.filehandle.read(file.tiff.offsetsize)):
-        raise ValueError(f"page {len(file.pages)} is missing")

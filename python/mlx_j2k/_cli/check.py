@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from .._containers.base import Container, OtherCompressionError
 from .._errors import DecodeError, ReadError
-from .._extras import needs
+from .._extras import require
 from .._image import Image
 from ..tiff import Tiles
 from .files import contents, kind
@@ -27,8 +27,8 @@ PREFIX = re.compile(r"""^\[\w+\] (?:Image \d+ \(((['"])(?:\\.|(?!\2).)*\2)\))?""
 
 def check(args: argparse.Namespace) -> int:
     """Decode every image in full, and list the bad ones."""
-    with needs("cli"):
-        from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+    require("tqdm")
+    from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
     files = list_files(args.paths)
     if not files:
@@ -107,7 +107,7 @@ def search(path: str) -> Iterator[str]:
         for name in sorted(names):
             found = os.path.join(folder, name)
             # macOS leaves "._" files of metadata beside the real ones.
-            if not name.startswith("._") and kind(found):
+            if not name.startswith("._") and kind(found) not in (None, "archive"):
                 yield found
 
 

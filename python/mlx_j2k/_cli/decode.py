@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import needs
+from .._extras import require
 from .._image import Image
 from .._slides.slide import Slide, fitted
 from .files import contents, slide_in, whole
@@ -96,9 +96,9 @@ def encode(pixels: Any, suffix: str) -> io.BytesIO:
     if suffix == ".npy":
         np.save(file, pixels)
         return file
-    with needs("cli"):
-        import imagecodecs
-        import tifffile
+    require("imagecodecs", "tifffile")
+    import imagecodecs
+    import tifffile
 
     if suffix != ".png":
         tifffile.imwrite(

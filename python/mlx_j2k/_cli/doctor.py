@@ -17,7 +17,7 @@ import numpy as np
 from .. import _core
 from .._decoder import Decoder
 from .._devices import device_info, gpu_device, index_of
-from .._extras import needs
+from .._extras import require
 from .._gpu import self_check
 
 PACKAGES = ["mlx-j2k", "mlx", "mlx-metal", "mlx-cpu", "mlx-cuda-12", "mlx-cuda-13"]
@@ -68,8 +68,8 @@ def doctor(args: argparse.Namespace) -> int:
 
 def make_cases() -> dict[str, tuple[list[bytes], Any, int]]:
     """By name: the files, their pixels, and the largest right difference."""
-    with needs("cli"):
-        import imagecodecs
+    require("imagecodecs")
+    import imagecodecs
 
     rng = np.random.default_rng(0)
     walks = rng.normal(0, 2, (DISTINCT, SIDE, SIDE, 3)).cumsum(1)

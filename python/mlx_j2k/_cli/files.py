@@ -2,13 +2,12 @@
 
 import os
 import re
-import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .._containers.base import J2K_SIGNATURES
 from .._errors import UnsupportedError
 from .._image import Image
+from .._read.formats import HEAD_BYTES, Format, format_of
 from .._slides.slide import Slide
 from .._slides.stored import NoSlideError
 from ..archive import Members
@@ -16,40 +15,18 @@ from ..dicom import Frames, Series
 from ..sentinel2 import Product
 from ..tiff import Tiles
 
-SUFFIXES = {
-    **dict.fromkeys(".j2c .j2k .jhc .jp2 .jpc .jpf .jph .jpx".split(), "j2k"),
-    **dict.fromkeys(".svs .tif .tiff".split(), "tiff"),
-    ".dcm": "dicom",
-}
-SIGNATURES = [
-    (0, J2K_SIGNATURES, "j2k"),
-    (128, (b"DICM",), "dicom"),  # before TIFF, which its preamble may also be
-    (0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff"),
-]
 
-
-def kind(path: str) -> str | None:
-    """The file's format: by content first, as DICOM files often have no suffix."""
+def kind(path: str) -> Format | None:
     head = b""
     if os.path.isfile(path) and os.access(path, os.R_OK):
         with open(path, "rb") as file:
-            head = file.read(512)
-    for offset, signatures, name in SIGNATURES:
-        if head.startswith(signatures, offset):
-            return name
-    # With no preamble, DICOM starts with group 2, which names a transfer syntax.
-    if head.startswith(b"\2\0") and b"1.2.840.10008.1.2" in head:
-        return "dicom"
-    return SUFFIXES.get(os.path.splitext(path)[1].lower())
+            head = file.read(HEAD_BYTES)
+    return format_of(head, path)
 
 
 def is_folder(path: str) -> bool:
-    """A zip counts as one."""
-    return os.path.isdir(path) or (not kind(path) and zipfile.is_zipfile(path))
-
-
-def files_of(folder: str) -> str | Members:
-    return folder if os.path.isdir(folder) else Members(folder)
+    """An archive counts as one."""
+    return os.path.isdir(path) or kind(path) == "archive"
 
 
 def product_in(path: str) -> Product | None:
@@ -85,7 +62,7 @@ def contents(path: str, level: int = 0) -> Sequence[Image]:
     if product := product_in(path):
         return [product.image()]
     if is_folder(path):
-        return Series(files_of(path))
+        return Series(path)
     return Frames(path) if name == "dicom" else [Image._of(path)]
 
 

@@ -5,12 +5,12 @@ import json
 import warnings
 from typing import Any
 
-from .._errors import DecodeError, UnsupportedError
+from .._errors import DecodeError, UnsupportedError, without_caller
 from .._image import Image
 from .._slides.slide import Slide
 from ..dicom import Frames, Series
 from ..tiff import Tiles
-from .files import contents, files_of, is_folder, product_in, slide_in, whole
+from .files import contents, is_folder, product_in, slide_in, whole
 from .terminal import complain, printable
 
 Record = dict[str, Any]
@@ -23,7 +23,7 @@ def info(args: argparse.Namespace) -> int:
         try:
             records.append({"file": path, **describe(path)})
         except (DecodeError, OSError) as error:
-            records.append({"file": path, "error": str(error)})
+            records.append({"file": path, "error": without_caller(error)})
     if args.json:
         print(json.dumps(records, indent=2))
     else:
@@ -57,7 +57,7 @@ def describe(path: str) -> Record:
                 record["tiles"] = len(Tiles(path))
         return record | of_slide(slide)
     if is_folder(path):
-        found = Series._each_in(files_of(path))
+        found = Series._each_in(path)
         if series := [{"uid": uid} | of_series(each) for uid, each in found]:
             return {"series": series}
         raise UnsupportedError(
@@ -101,5 +101,5 @@ def of_slide(slide: Slide) -> Record:
 
 def of_series(series: Series | DecodeError) -> Record:
     if isinstance(series, DecodeError):
-        return {"error": str(series)}
+        return {"error": without_caller(series)}
     return {"slices": len(series), "spacing": series.spacing} | of_image(series[0])

@@ -2,6 +2,8 @@
 
 import sys
 
+from .._errors import without_caller
+
 
 def printable(text: str) -> str:
     """`text` with escapes for all that a terminal would obey or could not show."""
@@ -11,4 +13,4 @@ def printable(text: str) -> str:
 
 
 def complain(error: object) -> None:
-    print(f"mlx-j2k: {printable(str(error))}", file=sys.stderr)
+    print(f"mlx-j2k: {printable(without_caller(error))}", file=sys.stderr)

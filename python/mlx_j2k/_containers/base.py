@@ -1,107 +1,33 @@
 """What DICOM and TIFF files have in common."""
 
-import os
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from errno import EIO
-from typing import Any, BinaryIO, overload
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
 from .._codecs import Codec
-from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
+from .._errors import CorruptError, DecodeError, UnsupportedError
 from .._image import Image, Recipe, placed
 from .._image import open as open_image
 from .._placements import Hints, Sheet, StoredLevel
-from .._read.place import Place
-from .._read.stream import opened
+from .._read.opener import Opener
+from .._sequence import LazySequence
 
-J2K_SIGNATURES = (b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # codestream, JP2
 HEADER_READERS = 16  # threads, to hide the delays of a store or a network disk
-
-
-def is_hidden(place: Place) -> bool:
-    """macOS leaves files of its own beside others, under their names with a dot."""
-    return os.path.basename(place.name or "").startswith(".")
-
-
-def is_named_dicom(place: Place) -> bool:
-    return (place.name or "").lower().endswith(".dcm") and not is_hidden(place)
 
 
 class OtherCompressionError(UnsupportedError):
     """A sound container whose pixels neither we nor a library can decode."""
 
 
-class Opener:
-    """Opens a container's file, and names it in errors."""
-
-    _name: str
-    _place: Place
-
-    def _about(self, cause: str) -> str:
-        return f"[{type(self).__name__}] {self._name}: {cause}"
-
-    @contextmanager
-    def _opened(self, place: Place, kind: str) -> Iterator[BinaryIO]:
-        """Makes this the source. Its offsets hold only while it is unchanged."""
-        self._name = place.name or ""
-        with self._naming(), opened(place) as (file, self._place), self._reading(kind):
-            yield file
-
-    @contextmanager
-    def _naming(self) -> Iterator[None]:
-        """Makes a whole message of an error that holds only its cause."""
-        try:
-            yield
-        except DecodeError as error:
-            if str(error).startswith("["):  # it is a whole message already
-                raise
-            raise type(error)(self._about(f"{error}.")) from None
-
-    @contextmanager
-    def _reading(self, kind: str) -> Iterator[None]:
-        """Types the errors of the libraries, which raise anything on a bad file."""
-        try:
-            yield
-        except (DecodeError, ModuleNotFoundError):
-            raise
-        except Exception as error:
-            if isinstance(error, OSError) and (error.filename or error.errno == EIO):
-                raise ReadError(self._about(f"{error.strerror}.")) from error
-            raise CorruptError(self._about(f"Not valid {kind}: {error}")) from error
-
-
-class Container(Opener, Sequence[Image]):
+class Container(Opener, LazySequence[Image]):
     """A sequence that makes each `Image` on demand: a slide has very many."""
 
     _wrapping = _core.Wrapping.none  # of each image
     _codec: Codec | None = None  # unless it holds JPEG 2000
     _hints: Hints
-
-    @abstractmethod
-    def _item(self, index: int) -> Image: ...
-
-    @overload
-    def __getitem__(self, index: int) -> Image: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Image]: ...
-
-    def __getitem__(self, index: int | slice) -> Image | list[Image]:
-        try:
-            chosen = range(len(self))[index]
-        except IndexError:
-            raise IndexError(
-                f"[{type(self).__name__}] Expected an index below {len(self)}, "
-                f"got {index}."
-            ) from None
-        if isinstance(chosen, range):
-            return [self._item(i) for i in chosen]
-        return self._item(chosen)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} in {self._name!r}>"

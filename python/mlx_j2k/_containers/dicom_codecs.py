@@ -10,7 +10,7 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from .._codecs import Codec
 from .._errors import TruncatedError
-from .._extras import needs
+from .._extras import require
 from .jpeg import Jpeg
 
 NATIVE = tuple(uid.UncompressedTransferSyntaxes)
@@ -78,8 +78,7 @@ def codec_of(
         ycbcr = color == "ycbcr" if color else photometric.startswith("YBR")
         return Jpeg(*pixels, ycbcr, bool(color))
     if syntax == uid.RLELossless:
-        with needs("codecs"):
-            import imagecodecs  # noqa: F401 (so that a lack of it is told at once)
+        require("imagecodecs")
         return Rle(*pixels)
     planar = dataset.get("PlanarConfiguration") or 0 if channels > 1 else 0
     is_dense = bits == 8 * dtype.itemsize and photometric != "YBR_FULL_422"

@@ -13,7 +13,8 @@ from pydicom import Dataset
 from pydicom.encaps import parse_fragments
 
 from .. import _core
-from .base import J2K_SIGNATURES, OtherCompressionError
+from .._read.formats import J2K_SIGNATURES
+from .base import OtherCompressionError
 
 ITEM_TAG = b"\xfe\xff\x00\xe0"
 ITEM_HEADER = 8  # a tag and a length

@@ -6,6 +6,8 @@ their tags. Whatever is unusual still goes through pydicom.
 """
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -14,6 +16,11 @@ from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset, read_partial
 from pydicom.tag import Tag
+
+from .._read.folder import is_hidden
+from .._read.formats import HEAD_BYTES, format_of
+from .._read.place import Place
+from .._read.stream import opened
 
 _PER_FRAME_GROUPS = Tag(0x5200, 0x9230)
 _MATRIX_ROWS = Tag(0x0048, 0x0007)
@@ -73,6 +80,25 @@ def read_header(file: BinaryIO) -> Dataset:
         file.seek(start + len(data))
         dataset.update(read_dataset(file, False, True, stop_when=at_pixels))
     return dataset
+
+
+def header_if_dicom(
+    place: Place, read: Callable[[BinaryIO], Dataset] = read_header
+) -> Dataset | None:
+    """The header of a file that was found in a folder, or None if it is not DICOM.
+
+    The data set is empty if the header is damaged.
+    """
+    with opened(place) as (file, _):
+        head, name = file.read(HEAD_BYTES), "" if is_hidden(place) else place.name
+        # A file with no preamble starts with a tag of group 2 or of group 8.
+        is_bare = head.startswith((b"\2\0", b"\x08\0"))
+        if format_of(head, name or "") != "dicom" and not is_bare:
+            return None
+        file.seek(0)
+        with suppress(Exception):  # pydicom raises anything on a bad file
+            return read(file)
+    return Dataset()
 
 
 def tiles_of(

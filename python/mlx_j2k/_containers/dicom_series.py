@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError
-from .._extras import needs
+from .._errors import CorruptError, DecodeError, ReadError, UnsupportedError, called_as
+from .._extras import require
 from .._image import Image
-from .._read.file import Location, place_of
+from .._read.file import File, Location, place_of
+from .._read.folder import files_in_archive, files_in_folder, name_of_files
+from .._read.formats import HEAD_BYTES, format_of
 from .._read.place import Place
-from .._read.stream import opened
-from ..archive import Members
-from .base import HEADER_READERS, Container, is_named_dicom
+from .base import HEADER_READERS, Container
 from .dicom_values import ValuesName, check_values, frame_part, numbers
 
 if TYPE_CHECKING:
@@ -55,7 +53,7 @@ class Series(Container):
     until then. The frames of one file that gives no positions keep their order.
 
     Args:
-        folder_or_paths: A folder, a `.zip` or `.tar`, an `archive.Members`, one file,
+        folder_or_paths: A folder, a zip or a tar, an `archive.Members`, one file,
             or a list of files. A file is whatever `Frames` takes. In a folder or an
             archive, those that are not DICOM are passed over.
         uid: The Series Instance UID to take, if there are several.
@@ -85,7 +83,8 @@ class Series(Container):
         values: ValuesName = "stored",
     ) -> None:
         check_values("Series", values)
-        self._take(self._read_all(folder_or_paths, values), uid)
+        with called_as("Series"):
+            self._take(self._read_all(folder_or_paths, values), uid)
 
     @classmethod
     def _each_in(cls, folder: Any) -> Iterator[tuple[str, Series | DecodeError]]:
@@ -120,26 +119,20 @@ class Series(Container):
 
     def _list(self, given: Any) -> tuple[list[Any], bool]:
         """The files, and whether to pass over those that are not DICOM."""
-        with needs("dicom"):
-            from pydicom import Dataset
+        require("pydicom")
+        from pydicom import Dataset
 
-        self._name = "the given files"
-        if isinstance(given, str | os.PathLike) and os.path.isdir(given):
-            self._name = os.fsdecode(given)
-            try:
-                with os.scandir(self._name) as entries:
-                    return sorted(e.path for e in entries if not e.is_dir()), True
-            except OSError as error:
-                raise ReadError(self._about(f"{error.strerror}.")) from error
+        self._name = name_of_files(given)
         if isinstance(given, Dataset):
             return [given], False
         if place := place_of(given):
             self._name = place.name or self._name
-            if not self._name.lower().endswith((".zip", ".tar")):
-                return [given], False
-            given = Members(given)
+            with self._reading("Not valid DICOM"):
+                found = self._files_in(place)
+            if found is None:
+                return [File._at(place)], False
+            return [*map(File._at, found)], True
         if isinstance(given, Mapping):
-            self._name = getattr(given, "_place", Place(b"")).name or self._name
             return list(given.values()), True
         if isinstance(given, bytes) or not isinstance(given, Iterable):
             raise TypeError(
@@ -148,9 +141,19 @@ class Series(Container):
             )
         return list(given), False
 
+    def _files_in(self, place: Place) -> list[Place] | None:
+        """None unless the place is a folder or an archive."""
+        try:
+            with self._opened(place, "Not valid DICOM") as file:
+                found = format_of(file.read(HEAD_BYTES), self._name)
+        except ReadError as error:
+            return files_in_folder(place, error)
+        return files_in_archive(place) if found == "archive" else None
+
     def _read(self, source: Any, values: ValuesName, sift: bool) -> _Instance | None:
-        """None if it is no image."""
+        """The slices of one file, or None if it holds no image."""
         from ..dicom import Frames
+        from .dicom_header import header_if_dicom
 
         place = place_of(source)  # before a file object has moved
         try:
@@ -158,16 +161,21 @@ class Series(Container):
             if frames._is_slide:
                 cause = "It is a slide, not a scan. Open it with mlx_j2k.Slide."
                 raise UnsupportedError(frames._about(cause))
-            with frames._reading("DICOM"):
+            with frames._reading("Not valid DICOM"):
                 slices = [
                     _slice(frames._dataset, i, frames) for i in range(len(frames))
                 ]
             return _Instance(*_identity(frames._dataset), slices)
+        except ReadError:
+            raise
         except DecodeError as error:
-            dataset = _header(place) if place else source
-            if dataset is None and sift and place and not is_named_dicom(place):
+            try:
+                dataset = header_if_dicom(place) if place else source
+            except DecodeError:
+                raise error from None
+            if dataset is None and sift:
                 return None
-            if dataset is None or isinstance(error, ReadError):
+            if dataset is None:
                 raise
             if not _is_image(dataset):
                 return None
@@ -312,22 +320,6 @@ def _identity(dataset: Dataset) -> tuple[str, str]:
     about = (dataset.get(keyword) for keyword in ("Modality", "SeriesDescription"))
     uid = str(dataset.get("SeriesInstanceUID") or "")
     return uid, "".join(f", {text}" for text in about if text)
-
-
-def _header(place: Place) -> Dataset | None:
-    """What can be read of a file that `Frames` refused, or None if it is not DICOM."""
-    from pydicom import Dataset
-
-    from .dicom_header import read_header
-
-    with suppress(DecodeError), opened(place) as (file, _):
-        head = file.read(132)
-        if head[128:] != b"DICM" and head[:2] not in (b"\2\0", b"\x08\0"):
-            return None
-        file.seek(0)
-        with suppress(Exception):  # pydicom raises anything on a bad file
-            return read_header(file)
-    return Dataset()
 
 
 def _is_image(dataset: Dataset) -> bool:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import CorruptError, DecodeError, UnsupportedError
+from .._errors import CorruptError, DecodeError, UnsupportedError, check_choice
 from .._placements import Values
 
 if TYPE_CHECKING:
@@ -92,13 +92,8 @@ def numbers(dataset: Dataset, keyword: str) -> list[float]:
     return found
 
 
-def check_values(caller: str, kind: ValuesName) -> ValuesName:
-    if not isinstance(kind, str) or kind not in get_args(ValuesName):
-        raise ValueError(
-            f'[{caller}] Expected values to be "stored", "modality" or "display", '
-            f"got {kind!r}."
-        )
-    return kind
+def check_values(caller: str, kind: ValuesName) -> None:
+    check_choice(caller, "values", kind, get_args(ValuesName))
 
 
 def values_of(dataset: Dataset, index: int, kind: ValuesName) -> Values | None:

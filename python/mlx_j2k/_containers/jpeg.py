@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._codecs import Codec
 from .._errors import CorruptError, TruncatedError
-from .._extras import needs
+from .._extras import require
 
 # T.81 table B.1, and T.87 table C.1.
 _APP0, _APP14, _SOS, _JPEG_LS = 0xE0, 0xEE, 0xDA, 0xF7
@@ -31,8 +31,7 @@ class Jpeg(Codec):
     name = "JPEG"
 
     def __post_init__(self) -> None:
-        with needs("codecs"):
-            import imagecodecs  # noqa: F401 (so that a lack of it is told at once)
+        require("imagecodecs")
 
     @property
     def converts_color(self) -> bool:

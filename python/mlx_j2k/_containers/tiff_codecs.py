@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._codecs import Codec
 from .._errors import TruncatedError
-from .._extras import needs
+from .._extras import require
 from .jpeg import Jpeg
 from .tiff_color import PHOTOMETRIC_YCBCR
 
@@ -83,7 +83,6 @@ def codec_of(
     is_native = bits == 8 or dtype.newbyteorder(page.parent.byteorder).isnative
     if layout == (1, 1, False) and is_whole and is_native:
         return Codec(*pixels)
-    with needs("codecs"):
-        import imagecodecs  # noqa: F401 (tifffile would only say that it lacks a codec)
+    require("imagecodecs")  # tifffile would only say that it lacks a codec
     _ = TIFF.DECOMPRESSORS[compression], TIFF.UNPREDICTORS[page.predictor]
     return Segments(*pixels, *layout[:2], page.parent.byteorder, layout[2])

@@ -6,15 +6,15 @@ compression codes different meanings. So the answer depends on the writer.
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._errors import DecodeError
+from .._errors import DecodeError, check_choice, warn
 from .._image import open as open_image
 from .._read.blobs import Connections
+from .._read.opener import Opener
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -25,7 +25,12 @@ GIVEN_COLORS = {"rgb": "decodes_to_rgb", "ycbcr": "decodes_to_ycbcr"}
 PHOTOMETRIC_YCBCR = 6
 
 
-def tile_color(page: TiffPage, color: str | None, name: str) -> str:
+def check_color(caller: str, color: str | None) -> None:
+    if color is not None:
+        check_choice(caller, "color", color, list(GIVEN_COLORS))
+
+
+def tile_color(page: TiffPage, color: str | None, opener: Opener) -> str:
     """The colour hint for the tiles of a page, whose file must still be open.
 
     `color` is the caller's word. Without it, a guess comes with a warning.
@@ -49,7 +54,7 @@ def tile_color(page: TiffPage, color: str | None, name: str) -> str:
             if b"JJ2000" in header:  # the comment of Bio-Formats' encoder
                 return "auto"
             if header and not _has_transform(header) and not _is_subsampled(header):
-                _warn(name, "Aperio's are YCbCr, but Bio-Formats' are RGB")
+                _warn(opener, "Aperio's are YCbCr, but Bio-Formats' are RGB")
         return "ycbcr"
 
     # libvips names no software. It converts three bands to YCbCr, unless told
@@ -57,7 +62,7 @@ def tile_color(page: TiffPage, color: str | None, name: str) -> str:
     if page.compression == 33004 and samples == 3 and not software:
         header = _tile_header(page)
         if header and _has_transform(header):
-            _warn(name, "libvips' are YCbCr, unless it was given `rgbjpeg`")
+            _warn(opener, "libvips' are YCbCr, unless it was given `rgbjpeg`")
             return GIVEN_COLORS["ycbcr"]
     return "auto"
 
@@ -84,9 +89,7 @@ def _is_subsampled(header: bytes) -> bool:
     return any(rows * columns > 1 for *_, rows, columns in components)
 
 
-def _warn(name: str, reason: str) -> None:
-    warnings.warn(
-        f"{name}: Taking its tiles for YCbCr, since the file does not say. Of such "
-        f'tiles, {reason}. Pass color="ycbcr" or color="rgb" to settle it.',
-        stacklevel=5,
-    )
+def _warn(opener: Opener, reason: str) -> None:
+    cause = "Taking its tiles for YCbCr, since the file does not say."
+    advice = 'Pass color="ycbcr" or color="rgb" to settle it.'
+    warn(opener._about(f"{cause} Of such tiles, {reason}. {advice}"))

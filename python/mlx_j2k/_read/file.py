@@ -108,7 +108,7 @@ def _part(place: Place, offset: int, size: int) -> Place:
             with opened(place) as (_, place):
                 pass
         except DecodeError as error:
-            return place.failing(type(error), str(error))
+            return place.failing(error)
     name = f"{place.name}, from byte {offset}" if offset else place.name
     return place.part(one_extent(offset, size), name)
 
@@ -131,7 +131,7 @@ def place_of(location: object) -> Place | None:
             return None
         return place._replace(extents=one_extent(file.tell(), LARGEST_FILE))
     except Exception as error:
-        return place.failing(ReadError, f"reading it raised {error!r}")
+        return place.failing(ReadError(f"reading it raised {error!r}"))
 
 
 def required_place(location: object, caller: str) -> Place:

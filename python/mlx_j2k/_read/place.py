@@ -40,8 +40,9 @@ class Place(NamedTuple):
             extents = np.stack([offsets, sizes], 1)
         return Place(self.blob, name, self.stamp, extents)
 
-    def failing(self, kind: type[DecodeError], cause: str) -> "Place":
-        return Place(b"", self.name, failure=(kind, cause))
+    def failing(self, error: DecodeError) -> "Place":
+        """A place of the same name that raises this error when it is read."""
+        return Place(b"", self.name, failure=(type(error), str(error)))
 
 
 def one_extent(offset: int, size: int) -> NDArray[np.int64]:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from pydicom import Dataset
 from pydicom.filereader import read_partial
 from pydicom.uid import VLWholeSlideMicroscopyImageStorage
 
-from .._containers.base import HEADER_READERS, is_hidden, is_named_dicom
-from .._containers.dicom_header import positions_of
-from .._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError
+from .._containers.base import HEADER_READERS
+from .._containers.dicom_header import header_if_dicom, positions_of
+from .._errors import CorruptError, DecodeError, TruncatedError, UnsupportedError, warn
 from .._placements import StoredLevel, joined
 from .._read.file import File
+from .._read.folder import is_hidden
 from .._read.place import Place
-from .._read.stream import opened
 from ..dicom import Frames
 from .stored import (
     NoSlideError,
@@ -71,27 +70,21 @@ def read_dicom(places: list[Place], named: Place | None, color: str | None) -> S
 
 
 def _header(place: Place) -> Dataset | DecodeError:
-    """As much as tells whose level the file is. It is empty if that is nobody's."""
-    dataset, is_dicom = Dataset(), is_named_dicom(place)
-    if is_hidden(place):
-        return dataset
+    """Enough of a header to tell its slide and level. It is empty if there is none."""
+
+    def read(file: BinaryIO) -> Dataset:
+        return read_partial(file, lambda tag, *_: tag > _MATRIX_ROWS, force=True)
+
     try:
-        with opened(place) as (file, _):
-            head = file.read(132)
-            if head[128:] == b"DICM" or head[:2] == b"\2\0":
-                is_dicom = True
-                file.seek(0)
-                with suppress(Exception):  # pydicom raises anything on a bad file
-                    dataset = read_partial(
-                        file, lambda tag, *_: tag > _MATRIX_ROWS, force=True
-                    )
+        dataset = None if is_hidden(place) else header_if_dicom(place, read)
     except DecodeError as error:
         return type(error)(f"{place.name}: {error}")
+    if dataset is None:
+        return Dataset()
     kind = getattr(dataset, "file_meta", {}).get("MediaStorageSOPClassUID")
     may_be_level = kind in (None, VLWholeSlideMicroscopyImageStorage)
-    if is_dicom and may_be_level and _is_volume(dataset):
-        if not dataset.get("TotalPixelMatrixRows"):
-            return CorruptError(f"The header of {place.name} is damaged or cut short")
+    if may_be_level and _is_volume(dataset) and not dataset.get("TotalPixelMatrixRows"):
+        return CorruptError(f"The header of {place.name} is damaged or cut short")
     return dataset
 
 
@@ -113,7 +106,7 @@ def _volumes(
         if isinstance(header, DecodeError):
             if own is None:
                 raise header
-            warnings.warn(f"[Slide] Passing over a file. {header}.", stacklevel=4)
+            warn(f"[Slide] Passing over a file. {header}.")
         elif "TotalPixelMatrixRows" in header and _is_volume(header):
             series = header.get("SeriesInstanceUID")
             if own is None or series == own.get("SeriesInstanceUID"):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, fromstring
 
-from .._errors import TruncatedError, UnsupportedError
-from ..tiff import _families
+from .._containers.tiff_pages import families
+from .._errors import TruncatedError, UnsupportedError, warn
 from .stored import (
     Pair,
     Stored,
@@ -39,29 +38,29 @@ def read_ome(file: TiffFile, level_of: LevelOf, name: str) -> Stored:
         if (count := int(pixels.get(f"Size{axis}", 1))) > 1:
             raise several_planes(count, kind, "tiff.Tiles")
 
-    every = list(_families(file))
+    every = list(families(file))
     pages = _pages(pixels, root.get("UUID"), len(every))
     channels = pixels.findall("{*}Channel")
-    families: list[list[TiffPage]] = []
+    planes: list[list[TiffPage]] = []
     names: list[str | None] = []
     while len(names) < int(pixels.attrib["SizeC"]):  # which counts an RGB page as 3
-        plane = len(families)
+        plane = len(planes)
         if plane not in pages:
             raise TruncatedError(f"The page of its channel {plane} is missing")
-        families.append(every[pages[plane]])
+        planes.append(every[pages[plane]])
         given = channels[plane].get("Name") if plane < len(channels) else None
-        samples = families[-1][0].samplesperpixel
+        samples = planes[-1][0].samplesperpixel
         names += [given] if samples == 1 else [None] * samples
     # Levels that only some channels have are of no use.
-    groups = list(zip(*families, strict=False))
+    groups = list(zip(*planes, strict=False))
     if any(
         page.shaped[1:4] != group[0].shaped[1:4] for group in groups for page in group
     ):
         raise UnsupportedError("Its channels differ in size")
     levels = with_downsamples(side_by_side([*map(level_of, g)]) for g in groups)
-    full = families[0][0]
+    full = planes[0][0]
     return Stored(
-        levels, _mpp(pixels), icc_of(full), is_rgb(full) and len(families) == 1, names
+        levels, _mpp(pixels), icc_of(full), is_rgb(full) and len(planes) == 1, names
     )
 
 
@@ -80,8 +79,7 @@ def _main_image(root: Element, name: str) -> Element | None:
     main = max(found, key=area, default=None)
     # Some writers list each level as an image, with a quarter of the area or less.
     if main is not None and (n := sum(3 * area(p) > area(main) for p in found)) > 1:
-        message = f"[Slide] {name}: It holds {n} scans. Taking the largest."
-        warnings.warn(message, stacklevel=4)
+        warn(f"[Slide] {name}: It holds {n} scans. Taking the largest.")
     return main
 
 

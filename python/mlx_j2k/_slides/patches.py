@@ -1,12 +1,11 @@
 """The patches of a cohort of slides, as samples for the Loader."""
 
-import operator
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 from os import PathLike
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +14,7 @@ from .._errors import DecodeError, ReadError
 from .._image import is_source
 from .._loader.options import Indices
 from .._loader.reader import Columns
+from .._sequence import LazySequence
 from .slide import Slide, SlideSource, patch_scale
 from .spill import release_pages
 
@@ -24,7 +24,7 @@ _OPENERS_OF_PATHS, _OPENERS_OF_OTHERS = 2, 16
 _Sample = dict[str, Any]
 
 
-class Patches(Sequence[_Sample]):
+class Patches(LazySequence[_Sample]):
     """Square patches of many slides, as a lazy sequence of samples for a `Loader`.
 
     The Loader takes `size` and `reduce="auto"` from it. Its batches also have
@@ -77,20 +77,8 @@ class Patches(Sequence[_Sample]):
     def __len__(self) -> int:
         return len(self._corners)
 
-    @overload
-    def __getitem__(self, index: int) -> _Sample: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[_Sample]: ...
-
-    def __getitem__(self, index: int | slice) -> _Sample | list[_Sample]:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(
-                f"[Patches] Expected an index below {len(self)}, got {index}."
-            )
-        columns = self._columns(np.array([index % len(self)]), threading.Event())
+    def _item(self, index: int) -> _Sample:
+        columns = self._columns(np.array([index]), threading.Event())
         if columns.errors:
             raise _copy(columns.errors[0])
         return {

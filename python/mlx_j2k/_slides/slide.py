@@ -2,29 +2,32 @@
 
 import math
 import numbers
-import tarfile
-import warnings
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._containers.base import Opener
-from .._containers.tiff_color import GIVEN_COLORS
+from .._containers.tiff_color import check_color
+from .._containers.tiff_pages import parsed_tiff
 from .._decoder import Decoder
 from .._default import default_decoder
-from .._errors import ReadError, UnsupportedError
-from .._extras import needs
+from .._errors import ReadError, UnsupportedError, called_as, warn
+from .._extras import require
 from .._fork import unlocked_cached_property
 from .._image import Image, placed
-from .._read.file import File, Location, place_of
+from .._read.file import Location, place_of
+from .._read.folder import (
+    files_beside,
+    files_in_archive,
+    files_in_folder,
+    name_of_files,
+)
+from .._read.formats import HEAD_BYTES, format_of
+from .._read.opener import Opener
 from .._read.place import Place
-from ..archive import Members
-from ..tiff import _refuse_loop
-from .folder import files_beside, files_in
 from .ome import read_ome
 from .spill import within_budget
 from .stored import RGB, Pair, Stored
@@ -32,7 +35,6 @@ from .tiff import level_of_page, read_tiff
 
 SlideSource = Location | Iterable[Location] | Mapping[str, Location]
 
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _THUMBNAIL_BAND = 2**26  # pixels that are shrunk at once
 
 
@@ -70,10 +72,7 @@ class Slide(Opener):
         tolerance: float = 0.05,
     ) -> None:
         given = None if mpp is None else pair("Slide", "mpp", mpp)
-        if color not in (None, *GIVEN_COLORS):
-            raise ValueError(
-                f'[Slide] Expected color to be "rgb" or "ycbcr", got {color!r}.'
-            )
+        check_color("Slide", color)
         if not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < 1):
             raise ValueError(
                 f"[Slide] Expected a tolerance from 0 to below 1, got {tolerance!r}."
@@ -113,7 +112,8 @@ class Slide(Opener):
 
     def thumbnail(self, side: int) -> mx.array:
         """The whole slide, shrunk to fit in a square. Gaps are white if it is RGB."""
-        return self._thumbnail(side, default_decoder())
+        with called_as("thumbnail"):
+            return self._thumbnail(side, default_decoder())
 
     def corners(
         self, size: int, *, mpp: float | None = None, mask: ArrayLike | None = None
@@ -186,62 +186,46 @@ class Slide(Opener):
 
     def _read(self, given: Any, color: str | None) -> Stored:
         place = place_of(given)
-        if place is None:
-            self._name = getattr(given, "_place", Place(b"")).name or "the given files"
-            return self._read_dicom(_places(given), None, color)
-        self._name = place.name or ""
-        try:
-            with self._opened(place, "TIFF") as stream:
-                head = stream.read(tarfile.BLOCKSIZE)
-                # The preamble of a DICOM file may also be the header of a TIFF.
-                if head.startswith(_TIFF_SIGNATURES) and head[128:132] != b"DICM":
-                    stream.seek(0)
-                    return self._read_tiff(stream, color)
-        except ReadError as error:
+        files = [] if place else _places(given)
+        self._name = (place.name or "") if place else name_of_files(given)
+        with self._reading("Not a valid DICOM slide"):
+            if place is None:
+                return _read_dicom(files, None, color)
             try:
-                files = files_in(place)
-            except ReadError:
-                files = None
-            if files is None:
-                raise error from None
-            return self._read_dicom(files, None, color)
-        if head.startswith(b"PK") or head[257:262] == b"ustar":
-            return self._read_dicom(_places(Members(File._at(place))), None, color)
-        if head[128:132] != b"DICM" and head[:2] != b"\2\0":
-            raise UnsupportedError(
-                self._about(
+                with self._opened(place, "Not valid TIFF") as stream:
+                    found = format_of(stream.read(HEAD_BYTES))
+                    if found == "tiff":
+                        stream.seek(0)
+                        return self._read_tiff(stream, color)
+            except ReadError as error:
+                return _read_dicom(files_in_folder(place, error), None, color)
+            if found == "archive":
+                return _read_dicom(files_in_archive(place), None, color)
+            if found != "dicom":
+                raise UnsupportedError(
                     "Expected TIFF, SVS, OME-TIFF or DICOM. For a JPEG 2000 file, use "
-                    "mlx_j2k.open."
+                    "mlx_j2k.open"
                 )
-            )
-        try:
-            files = files_beside(place, given)
-        except ReadError as error:
-            cause = f"Taking this file for the whole slide. {error}."
-            warnings.warn(self._about(cause), stacklevel=3)
-            files = None
-        return self._read_dicom(files or [place], place, color)
+            try:
+                files = files_beside(place, given) or []
+            except ReadError as error:
+                warn(self._about(f"Taking this file for the whole slide. {error}."))
+            return _read_dicom(files or [place], place, color)
 
-    def _read_tiff(self, stream: Any, color: str | None) -> Stored:
-        with needs("tiff"):
-            import tifffile
-
-        level_of = partial(level_of_page, self._place, color=color)
-        with tifffile.TiffFile(stream) as file:
-            file.pages.cache = True
-            _refuse_loop(file)
+    def _read_tiff(self, stream: BinaryIO, color: str | None) -> Stored:
+        require("tifffile")
+        level_of = partial(level_of_page, self, color=color)
+        with parsed_tiff(stream, keep_pages=True) as file:
             if file.is_ome:
                 return read_ome(file, level_of, self._name)
             return read_tiff(file, level_of)
 
-    def _read_dicom(
-        self, files: list[Place], named: Place | None, color: str | None
-    ) -> Stored:
-        with needs("dicom"):
-            from .dicom import read_dicom
 
-        with self._naming(), self._reading("whole-slide DICOM"):
-            return read_dicom(files, named, color)
+def _read_dicom(files: list[Place], named: Place | None, color: str | None) -> Stored:
+    require("pydicom")
+    from .dicom import read_dicom
+
+    return read_dicom(files, named, color)
 
 
 def fitted(image: Image, side: int) -> tuple[int, int]:
@@ -274,9 +258,8 @@ def pair(who: str, name: str, value: Any, whole: bool = False) -> Pair:
     sides = np.asarray(value)
     kind = "integer" if whole else "number"
     message = f"[{who}] Expected {name} to be a positive {kind}, got {value!r}."
-    if sides.shape not in ((), (2,)) or sides.dtype.kind not in "iu" + "f" * (
-        not whole
-    ):
+    kinds = "iu" if whole else "iuf"
+    if sides.shape not in ((), (2,)) or sides.dtype.kind not in kinds:
         raise TypeError(message)
     if not (np.isfinite(sides) & (sides > 0)).all():
         raise ValueError(message)

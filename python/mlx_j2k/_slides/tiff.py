@@ -11,11 +11,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from .._containers.tiff_pages import families
 from .._containers.tiff_table import table_of
 from .._errors import TruncatedError, UnsupportedError
 from .._placements import StoredLevel
-from .._read.place import Place
-from ..tiff import Tiles, _families
+from .._read.opener import Opener
+from ..tiff import Tiles
 from .stored import (
     Pair,
     Stored,
@@ -45,7 +46,7 @@ def read_tiff(file: TiffFile, level_of: LevelOf) -> Stored:
     for test, maker in _UNSUPPORTED.items():
         if getattr(file, test):
             raise UnsupportedError(f"{maker} slides are not supported")
-    pages = [page for each in _families(file) for page in each if not _is_picture(page)]
+    pages = [page for each in families(file) for page in each if not _is_picture(page)]
     if not pages:
         raise UnsupportedError("It has only a label or an overview")
     full = next((page for page in pages if not page.is_reduced), pages[0])
@@ -58,9 +59,9 @@ def read_tiff(file: TiffFile, level_of: LevelOf) -> Stored:
     return Stored(levels, mpp, icc_of(full), is_rgb(full))
 
 
-def level_of_page(place: Place, page: TiffPage, color: str | None) -> StoredLevel:
+def level_of_page(opener: Opener, page: TiffPage, color: str | None) -> StoredLevel:
     """A large table stays in a local file. From a store, each entry costs a request."""
-    tiles = Tiles._of_page(place, place.name or "", page, color)
+    tiles, place = Tiles._of_page(opener, page, color), opener._place
     level, table = tiles._level, table_of(page)
     if table:  # tifffile's copy takes 7 MB, in a cycle that is collected only late
         page.dataoffsets = page.databytecounts = ()

@@ -4,13 +4,43 @@ import os
 import posixpath
 
 from .._errors import ReadError
-from .._read.blobs import StoredObject
-from .._read.file import File
-from .._read.place import Place
 from ..archive import Members
+from .blobs import StoredObject
+from .file import File
+from .place import Place
 
 
-def files_in(place: Place) -> list[Place] | None:
+def is_hidden(place: Place) -> bool:
+    """macOS leaves files of its own beside others, under their names with a dot."""
+    return os.path.basename(place.name or "").startswith(".")
+
+
+def name_of_files(given: object) -> str:
+    """How messages refer to a list of files, or to an archive's members."""
+    return given._name if isinstance(given, Members) else "the given files"
+
+
+def files_in_archive(place: Place) -> list[Place]:
+    return [member._place for member in Members(File._at(place)).values()]
+
+
+def files_in_folder(place: Place, error: ReadError) -> list[Place]:
+    """For a place that gave this error as a file. It is raised if that is no folder.
+
+    A store cannot be asked beforehand which of the two a path is.
+    """
+    try:
+        files = _listed(place)
+    except ReadError:
+        if isinstance(place.blob, str):
+            raise
+        files = None
+    if files is None:
+        raise error from None
+    return files
+
+
+def _listed(place: Place) -> list[Place] | None:
     """None unless the place is a folder. Its own folders are not searched."""
     blob, name = place.blob, place.name or ""
     if place.extents is not None:
@@ -45,4 +75,4 @@ def files_beside(place: Place, given: object) -> list[Place] | None:
         blob = os.path.dirname(blob)
     else:
         return None
-    return files_in(Place(blob, os.path.dirname(place.name or ""), None, place.extents))
+    return _listed(Place(blob, os.path.dirname(place.name or ""), None, place.extents))
