@@ -105,6 +105,14 @@ def test_a_container_that_is_cut_short_does_not_reach_into_the_next_member(tmp_p
     )
 
 
+def test_a_slide_that_is_cut_short_does_not_blame_its_table(tmp_path):
+    matrix = dict(TotalPixelMatrixRows=120, TotalPixelMatrixColumns=144)
+    dataset = containers.dicom([*FILES.values()] * 3, PICTURES[0], **matrix)
+    path = containers.save(dataset, tmp_path / "a")
+    with pytest.raises(j2k.TruncatedError):
+        j2k.decode(j2k.dicom.Frames(j2k.File(path, size=path.stat().st_size - 300)))
+
+
 def test_a_file_that_a_tar_holds_twice(tmp_path):
     (tmp_path / "a").write_bytes(next(iter(FILES.values())))
     (tmp_path / "b").hardlink_to(tmp_path / "a")

@@ -253,18 +253,54 @@ def test_a_dicom_slide_opens_by_its_offset_table(decoder, tmp_path, table, fragm
     assert cost(decoder, image, expected, region=region)["rounds"] == 1
 
 
-@pytest.mark.parametrize("stale", [[3], range(3, 20)], ids=["one", "the rest"])
-def test_a_stale_basic_table_gives_no_wrong_frame(decoder, tmp_path, stale):
+def with_stale_table(table, fault, **attributes):
+    """20 frames of one length, and a table that is right at its ends and its middle."""
     tiles = [PIXELS[:32, 32 * i :][:, :32] for i in range(20)]
-    dataset = containers.dicom([encoders.ht(tile) for tile in tiles], tiles[0], 201)
-    data = bytearray(dataset.PixelData)
-    np.frombuffer(data, "<u4", 20, 8)[stale] += 2
-    dataset.PixelData = bytes(data)
+    frames = [bytes(encoders.ht(tile)).ljust(4000, b"\0") for tile in tiles]
+    fragments = 2 if fault == "fragment" else 1
+    dataset = containers.dicom(frames, tiles[0], 201, fragments, table, **attributes)
+    offsets = np.arange(21) * (4000 + 8 * fragments)
+    if fault == "one":
+        offsets[3] += 2
+    elif fault == "the rest":
+        offsets[3:] += 2
+    else:  # entry 3 leads to frame 4, and entry 4 into it
+        offsets[3:5] = offsets[4], offsets[4] + 2008
+    if table == "basic":
+        data = dataset.PixelData
+        dataset.PixelData = data[:8] + offsets[:20].astype("<u4").tobytes() + data[88:]
+    else:
+        dataset.ExtendedOffsetTable = offsets[:20].astype("<i8").tobytes()
+        lengths = np.diff(offsets) - 8
+        dataset.ExtendedOffsetTableLengths = lengths.astype("<i8").tobytes()
+    return dataset, tiles
+
+
+@pytest.mark.parametrize(
+    "table, fault",
+    [(t, f) for t in ("basic", "extended") for f in ("one", "the rest", "shift")]
+    + [("basic", "fragment")],
+)
+def test_a_stale_table_gives_the_right_frames(decoder, tmp_path, table, fault):
+    dataset, tiles = with_stale_table(table, fault)
+    frames = j2k.dicom.Frames(containers.save(dataset, tmp_path / "a.dcm"))
+    assert_close(decoder.decode(frames), tiles, 0)
+
+
+@pytest.mark.parametrize("table", ["basic", "extended"])
+@pytest.mark.parametrize("fault", ["one", "the rest"])
+def test_a_slide_names_its_stale_table(decoder, tmp_path, table, fault):
+    matrix = dict(TotalPixelMatrixRows=32, TotalPixelMatrixColumns=640)
+    dataset, tiles = with_stale_table(table, fault, **matrix)
     frames = j2k.dicom.Frames(containers.save(dataset, tmp_path / "a.dcm"))
     result = decoder.submit(frames).wait()
-    assert sorted(result.errors) == ([2, 3] if len(stale) == 1 else [])
+    assert sorted(result.errors) == ([2, 3] if fault == "one" else [])
+    for error in result.errors.values():
+        assert isinstance(error, j2k.CorruptError)
+        assert "offset table is out of date" in str(error)
     for i in set(range(20)) - set(result.errors):
         assert_close(result.images[i], tiles[i], 0)
+    assert_close(decoder.decode(j2k.dicom.Frames(dataset)), tiles, 0)
 
 
 @pytest.mark.parametrize("table", ["basic", "extended"])

@@ -34,10 +34,11 @@ std::vector<Extent> dicom_fragments(Reader& reader, Extent given) {
     fragments.push_back({given.offset + at + kHeader, size});
     at += kHeader + size;
   }
-  if (at != given.size) {
-    fail(Fault::Corrupt, "the offset table does not match its fragments");
-  }
-  return fragments;
+  if (at == given.size) return fragments;
+  fail(
+      Fault::Corrupt,
+      "the file's offset table is out of date, or this frame's items are "
+      "damaged; Frames(pydicom.dcmread(path)) does not rely on the table");
 }
 
 } // namespace

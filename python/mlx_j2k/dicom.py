@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from . import _core
 from ._codecs import Codec
 from ._containers.base import Container, OtherCompressionError
 from ._containers.dicom_series import Series
@@ -18,6 +19,7 @@ from ._extras import require
 from ._fork import unlocked_cached_property
 from ._image import Image, Recipe, placed
 from ._placements import Hints, StoredLevel
+from ._read.blobs import Blob
 from ._read.file import Location, place_of
 from ._read.place import Place
 
@@ -207,10 +209,15 @@ class Frames(Container):
 
         count = int(self._dataset.get("NumberOfFrames") or 1)
         syntax = _syntax_of(self._dataset)
+        # To visit every frame would take a slide too long, and would fetch all of a
+        # remote file.
+        blob = self._place.blob
+        is_remote = isinstance(blob, Blob) and blob.medium == _core.Medium.store
+        spot_check = is_remote or (self._is_slide and not isinstance(blob, bytes))
         self._extents, self._starts, self._wrapping = (
             find_native_frames(file, self._dataset, count, length)
             if syntax in NATIVE
-            else find_frames(file, self._dataset, count)
+            else find_frames(file, self._dataset, count, spot_check)
         )
         if len(self) and syntax in _PART_2_SYNTAXES:
             self._refuse_part_2()

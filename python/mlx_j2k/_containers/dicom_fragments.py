@@ -26,24 +26,30 @@ _BETWEEN_FRAMES = re.compile(
     b"\xff\xd9\0?(?=%b)" % b"|".join(map(re.escape, _SIGNATURES))
 )
 
-_FEW_FRAMES = 6  # as soon visited as a table is checked
+_FEW_FRAMES = 6  # to visit so few costs no more than to spot-check their table
 
-Indices = NDArray[np.int64]
+_Integers = NDArray[np.int64]
 
 
-class Found(NamedTuple):
+class FrameTable(NamedTuple):
     """Frame i is extents[starts[i]:starts[i + 1]]."""
 
-    extents: Indices
-    starts: Indices
+    extents: _Integers
+    starts: _Integers
     wrapping: _core.Wrapping = _core.Wrapping.none
 
 
-def find_frames(file: BinaryIO, dataset: Dataset, count: int) -> Found:
+def find_frames(
+    file: BinaryIO, dataset: Dataset, count: int, spot_check: bool
+) -> FrameTable:
     """Finds each frame's bytes.
 
     `file` stands at the value of Pixel Data. There may be more or fewer frames
     than the `count` that the data set states.
+
+    Writers leave an offset table empty, or out of date after an edit, so every frame
+    is visited. With `spot_check`, a table is believed if a few of its entries hold.
+    The others are then checked only as their frames are read, in read/wrapping.cpp.
     """
     start = file.tell()
     if _opens_frame(file, start):
@@ -52,34 +58,37 @@ def find_frames(file: BinaryIO, dataset: Dataset, count: int) -> Found:
     lacks_table = _opens_frame(file, start + ITEM_HEADER)
     file.seek(start)
     table = np.empty(0, np.int64) if lacks_table else _basic_table(file)
-    origin = file.tell() + ITEM_HEADER
+    origin = file.tell()  # of the first item, from which both kinds of table count
 
-    extents = _from_extended_table(file, dataset, origin, count)
-    if extents is not None:
-        return _one_each(extents)
-    items = _from_basic_table(file, table + origin - ITEM_HEADER, count)
+    items = _from_extended_table(file, dataset, origin, count, spot_check)
+    if items is not None and items[-1].sum() > file.seek(0, os.SEEK_END):
+        # The file is cut short, for which its table is not to be blamed.
+        return _one_each(items + (ITEM_HEADER, -ITEM_HEADER))
+    if items is None and spot_check:
+        items = _from_basic_table(file, table + origin, count)
     if items is not None:
         return _one_each(items, _core.Wrapping.dicom_items)
 
-    file.seek(origin - ITEM_HEADER)
+    file.seek(origin)
     offsets = np.array(parse_fragments(file)[1], np.int64) + ITEM_HEADER
     if not len(offsets):
         return _one_each(np.empty((0, 2), np.int64))
     last = int.from_bytes(_read(file, offsets[-1] - 4, 4), "little")
     lengths = np.append(np.diff(offsets) - ITEM_HEADER, last)
 
-    # Writers leave the table empty, or stale after an edit.
-    firsts = np.flatnonzero(np.isin(offsets, table + origin))
-    if len(firsts) != count or len(table) != count or firsts[0] != 0:
-        firsts = np.arange(len(offsets))
-        if len(offsets) != count:
-            firsts = firsts[[True, *(_opens_frame(file, at) for at in offsets[1:])]]
-    return Found(np.stack([offsets, lengths], 1), np.append(firsts, len(offsets)))
+    firsts = np.arange(len(offsets))  # each frame's first fragment
+    if len(offsets) != count:
+        firsts = firsts[[True, *(_opens_frame(file, at) for at in offsets[1:])]]
+        listed = np.flatnonzero(np.isin(offsets - ITEM_HEADER, table + origin))
+        # Only the table knows where a frame starts if its signature is damaged.
+        if len(firsts) != count == len(listed) == len(table) and listed[0] == 0:
+            firsts = listed
+    return FrameTable(np.stack([offsets, lengths], 1), np.append(firsts, len(offsets)))
 
 
 def find_native_frames(
     file: BinaryIO, dataset: Dataset, count: int, length: int
-) -> Found:
+) -> FrameTable:
     """The same for uncompressed frames, which follow one another (PS3.5 8.1.1)."""
     if length == 0xFFFFFFFF:
         raise ValueError("its pixels are compressed, but its transfer syntax is not")
@@ -94,7 +103,7 @@ def find_native_frames(
     return _one_each(np.stack([offsets, np.full_like(offsets, size)], 1))
 
 
-def _basic_table(file: BinaryIO) -> Indices:
+def _basic_table(file: BinaryIO) -> _Integers:
     """pydicom's `parse_basic_offsets` makes a list, which is slow for a slide."""
     header = file.read(ITEM_HEADER)
     length = int.from_bytes(header[4:], "little")
@@ -103,11 +112,12 @@ def _basic_table(file: BinaryIO) -> Indices:
     return np.frombuffer(file.read(length), "<u4", length // 4).astype(np.int64)
 
 
-def _from_basic_table(file: BinaryIO, offsets: Indices, count: int) -> Indices | None:
+def _from_basic_table(
+    file: BinaryIO, offsets: _Integers, count: int
+) -> _Integers | None:
     """The extent of each frame's items, or None if the table is absent or stale.
 
     An edit moves all the frames after it, so we try the middle one and the last.
-    Each frame's items are checked again when it is read.
     """
     if count <= _FEW_FRAMES or len(offsets) != count:
         return None
@@ -121,13 +131,15 @@ def _from_basic_table(file: BinaryIO, offsets: Indices, count: int) -> Indices |
         if end > last and _opens_frame(file, end + ITEM_HEADER):
             return None  # a frame that the table does not have
         end += ITEM_HEADER + int.from_bytes(header[4:], "little")
+    if end > file.seek(0, os.SEEK_END):
+        return None  # the file is cut short
     return np.stack([offsets, np.diff(offsets, append=end)], 1)
 
 
 def _from_extended_table(
-    file: BinaryIO, dataset: Dataset, origin: int, count: int
-) -> Indices | None:
-    """Each frame's extent, or None if the table is absent or stale."""
+    file: BinaryIO, dataset: Dataset, origin: int, count: int, spot_check: bool
+) -> _Integers | None:
+    """The extent of each frame's item, or None if the table is absent or stale."""
     tables = [dataset.get(f"ExtendedOffsetTable{name}") for name in ("", "Lengths")]
     if not all(table and len(table) == 8 * count for table in tables):
         return None
@@ -138,17 +150,16 @@ def _from_extended_table(
     if offsets[0] or (np.diff(offsets) != padded[:-1] + ITEM_HEADER).any():
         return None
 
-    # The table is there to spare a slide the visit to every item, so we try a few.
     # Where the file is cut short, the frames before the cut are still good.
     offsets = offsets + origin
-    for i in np.linspace(0, count - 1, min(count, 4), dtype=int):
+    for i in np.linspace(0, count - 1, 4, dtype=int) if spot_check else range(count):
         expected = ITEM_TAG + int(padded[i]).to_bytes(4, "little")
-        if not expected.startswith(_read(file, offsets[i] - ITEM_HEADER, ITEM_HEADER)):
+        if not expected.startswith(_read(file, offsets[i], ITEM_HEADER)):
             return None
-    return np.stack([offsets, lengths], 1)
+    return np.stack([offsets, padded + ITEM_HEADER], 1)
 
 
-def _without_items(file: BinaryIO, start: int, count: int) -> Indices:
+def _without_items(file: BinaryIO, start: int, count: int) -> _Integers:
     """Each frame's extent, where a writer has simply put one after the other."""
     bounds = [start]
     if count > 1:
@@ -159,9 +170,9 @@ def _without_items(file: BinaryIO, start: int, count: int) -> Indices:
 
 
 def _one_each(
-    extents: Indices, wrapping: _core.Wrapping = _core.Wrapping.none
-) -> Found:
-    return Found(extents, np.arange(len(extents) + 1), wrapping)
+    extents: _Integers, wrapping: _core.Wrapping = _core.Wrapping.none
+) -> FrameTable:
+    return FrameTable(extents, np.arange(len(extents) + 1), wrapping)
 
 
 def _opens_frame(file: BinaryIO, offset: int) -> bool:
