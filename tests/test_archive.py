@@ -145,6 +145,8 @@ def second_member_spoilt(tmp_path, kind, spoil):
         ("deflated", "central", 16, 0, j2k.ReadError, "CRC"),
         ("deflated", "central", 24, 100, j2k.ReadError, "size"),
         ("deflated", "central", 24, 2**31, j2k.LimitError, "1 GiB"),
+        ("stored", "local", 900, 0, j2k.CorruptError, "CRC"),
+        ("stored", "central", 16, 0, j2k.CorruptError, "CRC"),
         ("stored", "central", 24, 100, j2k.CorruptError, "two sizes"),
         ("stored", "central", 8, 0x801, j2k.UnsupportedError, "encrypted"),
         ("stored", "central", 10, 12, j2k.UnsupportedError, "method 12"),
@@ -158,6 +160,24 @@ def test_a_bad_member_fails_alone(tmp_path, kind, header, offset, value, error, 
 
     with pytest.raises(error, match=words):
         raise second_member_spoilt(tmp_path, kind, spoil)
+
+
+def test_a_member_of_up_to_a_megabyte_has_its_crc_checked(tmp_path):
+    data = FILES["folder/é 0.j2c"].ljust(10**6, b"\1")
+    path = pack(tmp_path / "a.zip", "stored", {"a": data})
+    assert_close(j2k.decode(Members(path)["a"]), PICTURES[0], 0)
+    path.write_bytes(path.read_bytes().replace(b"\1" * 99, b"\2" * 99, 1))
+    with pytest.raises(j2k.CorruptError, match="CRC"):
+        list(j2k.Loader([Members(path)["a"]], 1, region=(0, 0, 8, 8)))
+
+
+def test_a_container_that_is_read_whole_has_its_crc_checked(tmp_path):
+    dataset = containers.dicom([FILES["folder/é 0.j2c"]], PICTURES[0], PatientID="abcd")
+    data = containers.save(dataset, tmp_path / "a").read_bytes()
+    path = pack(tmp_path / "a.zip", "stored", {"a.dcm": data})
+    path.write_bytes(path.read_bytes().replace(b"abcd", b"abce"))
+    with pytest.raises(j2k.CorruptError, match="a.zip/a.dcm: .*CRC"):
+        j2k.dicom.Frames(Members(path)["a.dcm"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

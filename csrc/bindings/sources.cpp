@@ -11,12 +11,12 @@ namespace {
 
 void make_source(
     PySource* self, nb::object blob, std::optional<std::array<u64, 5>> stamp,
-    nb::handle extents, Wrapping wrapping) {
+    nb::handle extents, Wrapping wrapping, std::optional<u32> crc) {
   std::string directory;
   Source source = source_of(blob, directory);
   if (stamp) source.stamp = std::bit_cast<Stamp>(*stamp);
   if (!extents.is_none()) source.extents = extents_of(extents);
-  source.wrapping = wrapping;
+  source.wrapping = wrapping, source.crc = crc;
   new (self) PySource{std::move(source), std::move(blob)};
 }
 
@@ -110,7 +110,7 @@ void bind_sources(nb::module_& m) {
   nb::class_<PySource>(m, "Source")
       .def(
           "__init__", make_source, "blob"_a, "stamp"_a.none(),
-          "extents"_a.none(), "wrapping"_a)
+          "extents"_a.none(), "wrapping"_a, "crc"_a.none())
       .def_static("unreadable", make_unreadable);
   m.def("same_version", [](std::array<u64, 5> a, std::array<u64, 5> b) {
     return std::bit_cast<Stamp>(a).matches(std::bit_cast<Stamp>(b));

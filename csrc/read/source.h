@@ -93,6 +93,7 @@ struct Source {
   std::optional<std::vector<Extent>> extents{}; // its parts, if not all of it
   std::optional<Stamp> stamp{}; // from when the blob was first read
   Wrapping wrapping = Wrapping::None;
+  std::optional<u32> crc{}; // of a ZipEntry's data
 
   static Source file(std::string path) {
     return {{}, std::make_shared<Blob>(Blob{Medium::Disk, std::move(path)})};

@@ -1,5 +1,6 @@
 // The headers that a container puts in front of a codestream.
 
+#include "read/crc32.h"
 #include "read/reader.h"
 
 namespace j2k {
@@ -12,14 +13,20 @@ u32 little_endian_at(Reader& reader, u64 offset, u32 size) {
   return value;
 }
 
-// APPNOTE.TXT 4.3.7. The data follows a name and an extra field.
-std::vector<Extent> zip_data(Reader& reader, Extent given) {
+// APPNOTE.TXT 4.3.7. The data follows a name and an extra field. It is
+// checked against its `crc` only if all of it has been read anyway.
+std::vector<Extent> zip_data(
+    Reader& reader, Extent given, std::optional<u32> crc) {
   constexpr u64 kFixedPart = 30;
   if (reader.size() < kFixedPart || number_at(reader, 0, 4) != 0x504B0304) {
     fail(Fault::Corrupt, "its header in the zip is damaged");
   }
   u64 header = kFixedPart + little_endian_at(reader, 26, 2) +
                little_endian_at(reader, 28, 2);
+  if (crc && reader.memory() && header + given.size <= reader.size() &&
+      crc32({reader.memory() + header, size_t(given.size)}) != *crc) {
+    fail(Fault::Corrupt, "it does not have the CRC that the zip states");
+  }
   return {{given.offset + header, given.size}};
 }
 
@@ -55,7 +62,8 @@ std::optional<Source> unwrap(
   Reader reader(outer, attempt, excerpt);
   if ((!excerpt || excerpt->empty()) && !reader.want_start(outlook)) return {};
   Reader::Headers noting(reader);
-  auto inner = (is_zip ? zip_data : dicom_fragments)(reader, given);
+  auto inner = is_zip ? zip_data(reader, given, source.crc)
+                      : dicom_fragments(reader, given);
   outer.extents = std::move(inner);
   return outer;
 }

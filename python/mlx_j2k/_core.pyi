@@ -80,7 +80,12 @@ class Wrapping(Enum):
 
 class Source:
     def __init__(
-        self, blob: Any, stamp: _Stamp, extents: _Integers | None, wrapping: Wrapping
+        self,
+        blob: Any,
+        stamp: _Stamp,
+        extents: _Integers | None,
+        wrapping: Wrapping,
+        crc: int | None,
     ) -> None: ...
     @staticmethod
     def unreadable(fault: Fault, cause: str, /) -> Source: ...

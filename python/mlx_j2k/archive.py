@@ -36,8 +36,9 @@ _COMPRESSORS = {
 class _Entry(NamedTuple):
     offset: int  # in a zip, of its local header
     size: int  # as it is stored
-    inflated: tuple[int, int] | None = None  # if it is deflated, its size and CRC
-    refusal: DecodeError | None = None  # why it cannot be read
+    refusal: DecodeError | None  # why it cannot be read
+    crc: int | None = None  # which only a zip has
+    inflated_size: int | None = None  # if it is deflated
 
 
 class Members(Opener, Mapping[str, File]):
@@ -54,9 +55,8 @@ class Members(Opener, Mapping[str, File]):
         place = required_place(path_or_file, "Members")
         with self._opened(place, "Not a valid zip or tar") as file:
             head = file.read(tarfile.BLOCKSIZE)
-            self._is_zip = not _is_tar(head)
             file.seek(0)
-            self._entries = _list_zip(file, head) if self._is_zip else _list_tar(file)
+            self._entries = _list_tar(file) if _is_tar(head) else _list_zip(file, head)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -68,14 +68,16 @@ class Members(Opener, Mapping[str, File]):
         return name in self._entries
 
     def __getitem__(self, name: str) -> File:
-        offset, size, inflated, refusal = self._entries[name]
+        offset, size, refusal, crc, inflated_size = self._entries[name]
         place = self._place.part(one_extent(offset, size), f"{self._name}/{name}")
-        if self._is_zip:
-            place = place._replace(wrapping=_core.Wrapping.zip_entry)
         if refusal:
             place = place.failing(refusal)
-        elif inflated:
-            place = Place(_Deflated(place, *inflated), place.name)
+        elif crc is not None:
+            place = place._replace(wrapping=_core.Wrapping.zip_entry)
+            if inflated_size is None:
+                place = place._replace(crc=crc)
+            else:
+                place = Place(_Deflated(place, inflated_size, crc), place.name)
         return File._at(place, member=(self._place, name))
 
     def __repr__(self) -> str:
@@ -131,9 +133,12 @@ def _list_zip(file: BinaryIO, head: bytes) -> dict[str, _Entry]:
 def _zip_entry(info: zipfile.ZipInfo) -> _Entry:
     if info.header_offset < 0:
         raise CorruptError(f"Its member {info.filename!r} lies before its start")
-    is_deflated = info.compress_type == zipfile.ZIP_DEFLATED
-    inflated = (info.file_size, info.CRC) if is_deflated else None
-    return _Entry(info.header_offset, info.compress_size, inflated, _refusal(info))
+    inflated_size = (
+        info.file_size if info.compress_type == zipfile.ZIP_DEFLATED else None
+    )
+    return _Entry(
+        info.header_offset, info.compress_size, _refusal(info), info.CRC, inflated_size
+    )
 
 
 def _refusal(info: zipfile.ZipInfo) -> DecodeError | None:
@@ -159,7 +164,7 @@ def _list_tar(file: BinaryIO) -> dict[str, _Entry]:
                 refusal = (
                     UnsupportedError("it is a sparse file") if info.issparse() else None
                 )
-                entries[info.name] = _Entry(info.offset_data, info.size, None, refusal)
+                entries[info.name] = _Entry(info.offset_data, info.size, refusal)
         # tarfile takes a damaged or missing header for the end of the archive.
         file.seek(archive.offset)
         end = file.read(tarfile.BLOCKSIZE)

@@ -21,13 +21,16 @@ class Place(NamedTuple):
     stamp: tuple[int, ...] | None = None
     extents: NDArray[np.int64] | None = None  # rows of offset and size
     wrapping: _core.Wrapping = _core.Wrapping.none
+    crc: int | None = None  # of a zip's member that is not compressed
     failure: tuple[type[DecodeError], str] | None = None  # why it has no bytes
 
     def build(self) -> _core.Source:
         if self.failure:
             kind, cause = self.failure
             return _core.Source.unreadable(_core.Fault[kind.__name__], cause)
-        return _core.Source(self.blob, self.stamp, self.extents, self.wrapping)
+        return _core.Source(
+            self.blob, self.stamp, self.extents, self.wrapping, self.crc
+        )
 
     def part(self, extents: NDArray[np.int64], name: str | None) -> "Place":
         """These rows of an unwrapped place that has no more than one extent."""

@@ -4,6 +4,7 @@ import io
 import os
 import stat
 import struct
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,7 +50,11 @@ def opened(place: Place) -> Iterator[tuple[BinaryIO, Place]]:
 
         def read(offset: int, count: int) -> bytes:
             file.seek(offset)
-            return file.read(count)
+            data = file.read(count)
+            is_all = (offset, len(data)) == (start, size)
+            if is_all and place.crc is not None and zlib.crc32(data) != place.crc:
+                raise CorruptError("it does not have the CRC that the zip states")
+            return data
 
         end = file.seek(0, os.SEEK_END)
         if place.wrapping == _core.Wrapping.zip_entry:
