@@ -230,7 +230,7 @@ def test_each_plane_has_its_part_of_the_table(tmp_path):
     planes = slides.planes(2).transpose(2, 0, 1)
     tifffile.imwrite(tmp_path / "a.tif", planes, tile=(16, 16), planarconfig="separate")
     slide = j2k.Slide(tmp_path / "a.tif")
-    assert slide._stored.levels[0].nbytes == 0
+    assert all(sheet.table for sheet in slide._contents.levels[0].sheets)
     assert_close(j2k.decode(slide.image), slides.planes(2), 0)
 
 

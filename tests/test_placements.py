@@ -134,7 +134,7 @@ def test_a_region_among_very_many_cells_reads_only_its_own():
     extents = np.full((len(corners), 2), 5)  # which no decoder would take
     extents[[123_456, 123_457]] = sheet.extents
     like = j2k.open(classic(tiles[0]))
-    sheet = sheet._replace(extents=extents[::-1], corners=corners[::-1], like=like)
+    sheet = sheet._replace(extents=extents[::-1], corners=corners[::-1], model=like)
     got = j2k.decode(
         placed([StoredLevel(sheet.shape, (sheet,))], "a"),
         region=(*corners[123_456], 16, 36),

@@ -12,7 +12,7 @@ import mlx_j2k as j2k
 import numpy as np
 import pytest
 import tifffile
-from mlx_j2k._slides.stored import _whole_downsample
+from mlx_j2k._slides.contents import _whole_downsample
 from support import slides
 from support.corpus import ROOT, check_image
 from support.range_server import RangeServer

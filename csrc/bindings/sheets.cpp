@@ -62,7 +62,7 @@ void make_sheet(
     PySheet* self, std::array<u32, 4> sides, nb::list files, nb::object extents,
     nb::object starts, nb::object file_of, nb::object corners,
     const Hints& hints, std::tuple<u32, bool, std::optional<i64>> fitting,
-    nb::object foreign, nb::object like, std::string name) {
+    nb::object foreign, nb::object model_image, std::string name) {
   Cells cells{sides[0], sides[1], sides[2], sides[3]};
   for (nb::handle file : files)
     cells.files.push_back(nb::cast<PySource&>(file).source);
@@ -77,8 +77,9 @@ void make_sheet(
   auto [factor, linear, nodata] = fitting;
   std::optional<Foreign> format;
   if (!foreign.is_none()) format = nb::cast<PyForeign&>(foreign).foreign;
-  auto model =
-      like.is_none() ? nullptr : nb::cast<PyImage&>(like).image->codestream;
+  auto model = model_image.is_none()
+                   ? nullptr
+                   : nb::cast<PyImage&>(model_image).image->codestream;
   require(
       cells.is_valid() && factor && factor <= 255 &&
       (!cells.files.empty() || (model && !format)));
@@ -86,7 +87,8 @@ void make_sheet(
       std::make_shared<Sheet>(
           std::move(cells), hints, Fit{factor, linear && factor > 1, nodata},
           format, std::move(model), std::move(name)),
-      nb::make_tuple(files, extents, starts, file_of, corners, foreign, like)};
+      nb::make_tuple(
+          files, extents, starts, file_of, corners, foreign, model_image)};
 }
 
 // An answer is a fault and its cause, or an array of the cell's format.
@@ -150,7 +152,7 @@ void bind_sheets(nb::module_& m) {
       .def(
           "__init__", make_sheet, "sides"_a, "files"_a, "extents"_a,
           "starts"_a.none(), "file_of"_a.none(), "corners"_a.none(), "hints"_a,
-          "fit"_a, "foreign"_a.none(), "like"_a.none(), "name"_a);
+          "fit"_a, "foreign"_a.none(), "model"_a.none(), "name"_a);
 }
 
 } // namespace j2k

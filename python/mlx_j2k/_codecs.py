@@ -15,7 +15,10 @@ _Failure = tuple[_core.Fault, str]
 
 @dataclass(frozen=True)
 class Codec:
-    """What a cell decodes to. In this base class, its bytes are those pixels."""
+    """The shape and type that a cell decodes to, and how to decode it.
+
+    This base class stands for uncompressed cells, which the extension reads itself.
+    """
 
     cell: tuple[int, int]
     channels: int

@@ -115,7 +115,7 @@ class Sheet:
         hints: Hints,
         fit: tuple[int, bool, int | None],
         foreign: Foreign | None,
-        like: Image | None,
+        model: Image | None,
         name: str,
     ) -> None: ...
 

@@ -21,10 +21,11 @@ def note_session() -> None:
 
 
 def _after_fork() -> None:
-    """A child of multiprocessing's fork server is sound, unless a session came first.
+    """Marks a child as unable to decode, unless it comes from a clean fork server.
 
-    The server only imports the main script. Any other parent may have run MLX. But
-    importing MLX's CUDA build starts the driver, which no child can then use.
+    multiprocessing's fork server only imports the main script, whereas any other
+    parent may have run MLX. Even the server is not clean if the script made a
+    `Decoder`, or with MLX's CUDA build, whose import starts the driver.
     """
     global _forked
     caller = sys._getframe().f_back
@@ -49,7 +50,7 @@ def refuse_fork() -> None:
 
 
 class unlocked_cached_property(cached_property[_T]):
-    """Without the lock that all instances share in Python 3.11."""
+    """A `cached_property` without the lock that all instances share in Python 3.11."""
 
     def __init__(self, function: Callable[[Any], _T]) -> None:
         super().__init__(function)

@@ -33,7 +33,7 @@ _Path = str | os.PathLike[str]
 
 
 class Recipe(NamedTuple):
-    """All that an Image is made from, and so what is pickled."""
+    """All that an Image is made from. Pickling an Image pickles this."""
 
     place: Place  # with a pyramid, it gives only the name
     known: bytes | None = None  # its version and headers, as the body of an index
@@ -203,12 +203,12 @@ Source = (
 
 
 def advice_for(wrong: object) -> str:
-    """A slide or a product is easily taken for the image that it holds."""
+    """A hint for a user who has passed a slide or a product instead of its image."""
     return " Give its image instead." if hasattr(type(wrong), "image") else ""
 
 
 def _bytes_of(source: Any) -> bytes:
-    """A copy, so that no later change to a buffer can reach a decode."""
+    """Reads a file, or copies a buffer so that changing it cannot affect a decode."""
     try:
         view = memoryview(source)
     except TypeError:

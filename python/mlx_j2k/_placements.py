@@ -32,7 +32,7 @@ class Values(NamedTuple):
 
 
 class Hints(NamedTuple):
-    """A container's word: see Hints in csrc/codestream/hints.h."""
+    """What a container says of its images: see Hints in csrc/codestream/hints.h."""
 
     color: str = "auto"
     signed: bool | None = None
@@ -52,7 +52,7 @@ class TileTable(NamedTuple):
     big_endian: bool
 
     def split(self, count: int) -> list[TileTable]:
-        """Equal parts, one for each plane."""
+        """Cuts it into equal parts, one for each plane of a planar TIFF."""
         tiles, columns = self.tiles // count, (self.offsets, self.sizes)
         moved = (
             [(start + part * tiles * size, size) for start, size in columns]
@@ -72,20 +72,20 @@ class Sheet(NamedTuple):
 
     shape: tuple[int, int]
     cell: tuple[int, int]
-    files: tuple[Place, ...] = ()  # if there are none, `like` is the one cell
+    files: tuple[Place, ...] = ()  # if there are none, `model` is the one cell
     extents: NDArray[np.int64] = np.empty((0, 2), np.int64)  # offset and size
     starts: NDArray[np.integer[Any]] | None = None
     file_of: NDArray[np.integer[Any]] | None = None
     corners: NDArray[np.integer[Any]] | None = None  # y and x
-    table: TileTable | None = None  # in place of `extents`; it needs `like` or `codec`
+    table: TileTable | None = None  # in place of `extents`; it needs `model` or `codec`
     hints: Hints = Hints()
     codec: Codec | None = None  # unless it is JPEG 2000
-    like: Image | None = None  # describes the channels; by default the first cell does
+    model: Image | None = None  # gives the channels; by default the first cell does
     # How its samples come onto the level's grid: see `stack`.
     factor: int = 1
     linear: bool = False
     nodata: int | None = None
-    name: str = ""  # for messages, if the image's does not do
+    name: str = ""  # for messages, in place of the image's name
 
     def build(self) -> _core.Sheet:
         def column(values: Any, dtype: type) -> NDArray[Any] | None:
@@ -101,22 +101,21 @@ class Sheet(NamedTuple):
             self.hints.build(),
             (self.factor, self.linear, self.nodata),
             self.codec.build() if self.codec else None,
-            self.like._native if self.like else None,
+            self.model._native if self.model else None,
             self.name.encode(errors="backslashreplace").decode(),
         )
 
     @property
-    def count(self) -> int:  # type: ignore[override]
-        """The number of its cells."""
-        if self.table:
-            return self.table.tiles
+    def listed_cells(self) -> int:
+        """How many cells its `extents` have."""
         return len(self.extents) if self.starts is None else len(self.starts) - 1
 
     def listed_corners(self) -> NDArray[np.integer[Any]]:
+        """Each cell's corner, even if they only fill a grid."""
         if self.corners is not None:
             return self.corners
         columns = -(-self.shape[1] // self.cell[1])
-        cells = np.stack(np.divmod(np.arange(self.count), columns), 1)
+        cells = np.stack(np.divmod(np.arange(self.listed_cells), columns), 1)
         return np.asarray(cells * self.cell)
 
 
@@ -129,12 +128,6 @@ class StoredLevel(NamedTuple):
     shape: tuple[int, int]
     sheets: tuple[Sheet, ...]
     downsample: tuple[float, float] = (1, 1)
-
-    @property
-    def nbytes(self) -> int:
-        """What its columns take."""
-        columns = (c for sheet in self.sheets for c in sheet)
-        return sum(c.nbytes for c in columns if isinstance(c, np.ndarray))
 
 
 class Pyramid(NamedTuple):
@@ -161,15 +154,17 @@ def joined(parts: Sequence[StoredLevel]) -> StoredLevel:
 def _joined(sheets: Sequence[Sheet]) -> Sheet:
     if len({(s.cell, s.codec, s.hints[:3]) for s in sheets}) > 1:
         raise ValueError("the files of one level differ in their tiles' size or coding")
-    starts = [np.arange(s.count + 1) if s.starts is None else s.starts for s in sheets]
+    starts = [
+        np.arange(s.listed_cells + 1) if s.starts is None else s.starts for s in sheets
+    ]
     lengths = np.concatenate([np.diff(each) for each in starts])
     return sheets[0]._replace(
         files=tuple(file for sheet in sheets for file in sheet.files),
         extents=np.concatenate([sheet.extents for sheet in sheets]),
         starts=np.append(0, np.cumsum(lengths)).astype(np.uint32),
         file_of=np.repeat(
-            np.arange(len(sheets), dtype=np.uint32), [s.count for s in sheets]
+            np.arange(len(sheets), dtype=np.uint32), [s.listed_cells for s in sheets]
         ),
         corners=np.concatenate([s.listed_corners() for s in sheets], dtype=np.int32),
-        like=next((sheet.like for sheet in sheets if sheet.like), None),
+        model=next((sheet.model for sheet in sheets if sheet.model), None),
     )

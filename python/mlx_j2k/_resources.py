@@ -25,7 +25,8 @@ class Resources:
         self.lock = threading.Lock()
         self._free: list[tuple[str, memoryview]] = []
         self._free_bytes = self._parse_bytes = 0
-        # Each gives back its buffer when it lands, even if its batch was dropped.
+        # Work that is on a GPU. Each gives back its buffer when it ends, or "lands",
+        # even if its batch was dropped.
         self.flights: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def count(self, **amounts: int) -> None:
@@ -59,6 +60,7 @@ class Resources:
         return allocate((size // step + 1) * step)
 
     def give(self, kind: str, buffer: memoryview) -> None:
+        """Keeps a buffer from `take` for reuse, as far as `cache_limit` allows."""
         with self.lock:
             self._free.append((kind, buffer))
             self._free_bytes += len(buffer)
@@ -67,6 +69,7 @@ class Resources:
             self._trim_parses(self.cache_limit)
 
     def keep_parses(self, batch: _core.Batch) -> None:
+        """Marks this batch's parses as the newest, and frees old ones to make room."""
         room = max(self.cache_limit - self._free_bytes, 0)
         self._parse_bytes = self._parses.touch(batch, room)
 
@@ -89,7 +92,7 @@ class Resources:
         self.trim_coefficients(limit)
 
     def close(self) -> None:
-        """Ends the threads. A late `wait` that needs some runs on its own."""
+        """Ends the threads. A later `wait` does any work on its caller's thread."""
         self.background.close(stop=False)
         self.pool = _core.ThreadPool(1, 0)
         self.cache_limit = 0

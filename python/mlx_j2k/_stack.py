@@ -135,7 +135,7 @@ def sheets_of(
 ) -> list[Sheet]:
     """The sheets that put an image of this shape on a grid `factor` times finer."""
     recipe = image._recipe
-    whole = Sheet(shape, shape, hints=recipe.hints, like=image)
+    whole = Sheet(shape, shape, hints=recipe.hints, model=image)
     sheets = []
     for sheet in recipe.pyramid.levels[0].sheets if recipe.pyramid else [whole]:
         is_twice = sheet.factor > 1 and factor > 1

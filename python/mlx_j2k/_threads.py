@@ -22,7 +22,7 @@ class Threads:
     def map(
         self, function: Callable[[_T], _R], items: Sequence[_T], abandoned: _R
     ) -> list[_R]:
-        """`function` is not to raise. If it does, the result is `abandoned`."""
+        """`function` should not raise. If it does, that result is `abandoned`."""
         results = [abandoned] * len(items)
         waiting = list(enumerate(items))[::-1]
 

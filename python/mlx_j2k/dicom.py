@@ -144,7 +144,7 @@ class Frames(Container):
             hints,
             starts=starts,
             corners=corners,
-            like=self._model(frames),
+            model=self._find_model(frames),
         )
         return StoredLevel(shape, (sheet._replace(codec=codec),))
 
@@ -159,17 +159,18 @@ class Frames(Container):
         return self._image(extents, name, self._hints._replace(values=values), shape)
 
     def _describe(self, dataset: Dataset, has_pixels: bool) -> None:
+        """Keeps what the header says, or raises why its pixels cannot be decoded."""
         from ._containers.dicom_codecs import SYNTAXES
 
         syntax = _syntax_of(dataset)
         if not syntax:
             raise CorruptError("Not DICOM: no Transfer Syntax UID")
-        self._is_ours = syntax in _SYNTAXES + _PART_2_SYNTAXES
-        if not self._is_ours and syntax not in SYNTAXES:
+        self._is_j2k = syntax in _SYNTAXES + _PART_2_SYNTAXES
+        if not self._is_j2k and syntax not in SYNTAXES:
             raise OtherCompressionError(f"Cannot decode {syntax.name}")
         bits = dataset.get("BitsAllocated") or 0
         if (
-            not self._is_ours
+            not self._is_j2k
             and not has_pixels
             and ("Rows" not in dataset or "BitsStored" not in dataset)
         ):
@@ -177,7 +178,7 @@ class Frames(Container):
             raise OtherCompressionError("It has no Pixel Data of integers")
         if not has_pixels:
             raise TruncatedError("It has no Pixel Data")
-        if not self._is_ours and bits not in (1, 8, 16, 32):
+        if not self._is_j2k and bits not in (1, 8, 16, 32):
             cause = f"Expected 1, 8, 16 or 32 bits for each sample, got {bits}"
             raise OtherCompressionError(cause)
 
@@ -186,15 +187,15 @@ class Frames(Container):
         self._hints, self._codec = self._coding(None)
 
     def _coding(self, color: str | None) -> tuple[Hints, Codec | None]:
-        """What gives RGB, or the one stored sample."""
+        """The hints and the codec with which a colour frame decodes to RGB."""
         from ._containers.dicom_codecs import codec_of
 
         dataset = self._dataset
         bits, signed = dataset.BitsAllocated, bool(dataset.PixelRepresentation)
         size = 1 if bits <= 8 else 2 if bits <= 16 else 4
         codec, label = None, dataset.PhotometricInterpretation
-        if not self._is_ours:
-            # These name JPEG 2000's own transforms, and at times outlive its decoding.
+        if not self._is_j2k:
+            # Converters decode JPEG 2000's MCT, but may leave its label in the file.
             label = "RGB" if label in ("YBR_RCT", "YBR_ICT") else label
             codec = codec_of(dataset, np.dtype(f"{'ui'[signed]}{size}"), label, color)
         hint = _color(label, dataset.SamplesPerPixel)
@@ -241,7 +242,7 @@ class Frames(Container):
         except UnsupportedError as error:
             raise OtherCompressionError(str(error)) from None
         except DecodeError:
-            return  # it fails alone
+            return  # the frame is damaged, which its decode will report
         if channels > self._dataset.SamplesPerPixel:
             cause = "Its frames are the components of one codestream (Part 2)"
             raise OtherCompressionError(cause)
@@ -266,7 +267,7 @@ def _failing(name: str, error: DecodeError) -> Image:
 
 
 def _color(photometric: str, samples: int) -> str:
-    """The `color` option that gives RGB, or the one stored sample."""
+    """The `color` option that gives RGB, or leaves a single channel as it is."""
     if samples == 1:
         return "raw"
     return "ycbcr" if photometric.startswith("YBR") else "auto"

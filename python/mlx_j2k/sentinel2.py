@@ -13,7 +13,7 @@ from ._errors import CorruptError, ReadError, UnsupportedError
 from ._fork import unlocked_cached_property
 from ._image import Image, placed
 from ._placements import StoredLevel
-from ._read.blobs import StoredObject
+from ._read.blobs import RemoteObject
 from ._read.file import File, Location, required_place
 from ._read.opener import Opener
 from ._read.place import Place
@@ -123,22 +123,20 @@ class Product(Opener):
 
     def _find_metadata(self) -> str:
         """The path of the product's XML: on the disk, in the store or in the zip."""
-        blob, _, _, extents, *_ = self._origin
-        path = blob.path if isinstance(blob, StoredObject) else blob
-        is_named = isinstance(path, str) and extents is None
+        blob, path = self._origin.blob, None
+        if self._origin.extents is None:  # or else it is a part of another file
+            path = blob.path if isinstance(blob, RemoteObject) else blob
         if self._name.lower().endswith(".xml"):
-            if isinstance(path, str) and is_named:
+            if isinstance(path, str):
                 return path
             cause = "Its bands cannot be found from there. Give the whole archive"
             raise UnsupportedError(cause)
-        if isinstance(blob, str) and is_named and os.path.isdir(blob):
+        if isinstance(blob, str) and path and os.path.isdir(blob):
             # Unpacking a zip often puts the SAFE folder inside another.
             inner = [name for name in os.listdir(blob) if name.endswith(".SAFE")]
             paths = (os.path.join(blob, f, n) for f in ("", *inner) for n in _METADATA)
             found = list(filter(os.path.isfile, paths))
-        elif (
-            isinstance(path, str) and re.search(r"(\.SAFE|/)$", self._name) and is_named
-        ):
+        elif isinstance(path, str) and self._name.endswith((".SAFE", "/")):
             # A store has no folders to ask, but a product's name has its level.
             found = [posixpath.join(path, _METADATA["MSIL1C" in self._name])]
         else:
@@ -163,7 +161,7 @@ class Product(Opener):
 
     @contextmanager
     def _xml(self, path: str) -> Iterator[ElementTree.Element]:
-        """What is wrong within this is told as a fault of that file."""
+        """Parses one of its files. An error within is reported as that file's."""
         place = self._file(path)._place
         with copy.copy(self)._opened(place, "Not valid Sentinel-2 metadata") as file:
             yield ElementTree.fromstring(file.read(_LARGEST_XML))
@@ -194,7 +192,7 @@ class Product(Opener):
         self._nodata = int(special.get("NODATA") or 0)
 
     def _find_reflectance(self, root: ElementTree.Element) -> None:
-        """It is (stored + offset) / unit. Offsets came with baseline 04.00."""
+        """Reflectance is (stored + offset) / unit. Offsets came with baseline 04.00."""
         unit = float(
             _text(root, "(L2A_)?BOA_QUANTIFICATION_VALUE|QUANTIFICATION_VALUE")
         )
@@ -226,10 +224,9 @@ class Product(Opener):
 
 
 def _named(root: ElementTree.Element, pattern: str) -> list[ElementTree.Element]:
-    tags = {
-        tag for tag in {each.tag for each in root.iter()} if re.fullmatch(pattern, tag)
-    }
-    return [each for each in root.iter() if each.tag in tags]
+    """The elements, at any depth, whose tags match the pattern."""
+    matches = re.compile(pattern).fullmatch
+    return [each for each in root.iter() if matches(each.tag)]
 
 
 def _text(root: ElementTree.Element, pattern: str) -> str:

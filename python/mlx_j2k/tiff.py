@@ -109,7 +109,7 @@ class Tiles(Container):
         if self._no_image:
             raise UnsupportedError(self._about(self._no_image))
         sheets = (
-            self._sheet(self._shape, self._tile, plane, self._hints, like=self._like)
+            self._sheet(self._shape, self._tile, plane, self._hints, model=self._model)
             for plane in np.split(self._extents, self._planes)
         )
         return StoredLevel(self._shape, tuple(sheets))
@@ -119,7 +119,7 @@ class Tiles(Container):
         height, width = self._tile
         if not extents[0, 1] and not self._codec:
             sheet = self._sheet(
-                self._tile, self._tile, extents, self._hints, like=self._like
+                self._tile, self._tile, extents, self._hints, model=self._model
             )
             return placed([StoredLevel(self._tile, (sheet,))], name)
         if self._in_strips:
@@ -128,20 +128,20 @@ class Tiles(Container):
         return self._image(extents, name, self._hints, (height, width))
 
     @unlocked_cached_property
-    def _like(self) -> Image | None:
-        # From the last: if it is stored short, it may have the fewest levels.
-        return self._model(np.flatnonzero(self._extents[:, 1] != 0)[::-1])
+    def _model(self) -> Image | None:
+        # The last tile is tried first. If it is stored short, it has the fewest levels.
+        return self._find_model(np.flatnonzero(self._extents[:, 1] != 0)[::-1])
 
     def _describe(
         self, frame: TiffPage | TiffFrame, color: str | None, opener: Opener
     ) -> None:
         """Reads a page's tags. Any warning is in the name of `opener`."""
         page = cast("TiffPage", frame.keyframe)
-        is_ours = page.compression in _COMPRESSIONS
+        is_j2k = page.compression in _COMPRESSIONS
         dtype = np.dtype(np.uint8) if page.dtype == bool else page.dtype
         if dtype is None or dtype.kind not in "iu" or dtype.itemsize > 4:
             cause = f"Expected integers of up to 32 bits, got {dtype}"
-            raise (UnsupportedError if is_ours else OtherCompressionError)(cause)
+            raise (UnsupportedError if is_j2k else OtherCompressionError)(cause)
 
         self._planes, depth, height, width, _ = page.shaped
         self._shape, self._in_strips = (height, width), not page.is_tiled
@@ -155,7 +155,7 @@ class Tiles(Container):
             kind = f"{depth} slices of a volume" if depth > 1 else "planes of YCbCr"
             self._no_image = f"Its tiles lie in separate {kind}, not in one image."
 
-        if not is_ours:
+        if not is_j2k:
             try:
                 self._codec = codec_of(page, self._tile, dtype, color)
             except KeyError as error:
@@ -166,7 +166,7 @@ class Tiles(Container):
         self._extents = extents_of(frame)
         if len(self) != np.prod(page.chunked) or len(self) % self._planes:
             raise ValueError(f"{len(self)} tiles do not fill a grid of {page.chunked}")
-        if is_ours:
+        if is_j2k:
             color = tile_color(page, color, opener)
         else:
             color = "ycbcr" if is_ycbcr else "raw"

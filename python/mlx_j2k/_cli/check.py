@@ -116,7 +116,7 @@ def every_image(path: str, others: bool) -> Iterator[Image | DecodeError]:
     try:
         is_tiff = kind(path) == "tiff"
         pages = Tiles._of_every_page(path) if is_tiff else [contents(path)]
-        for images in without_others(pages if others else map(only_ours, pages)):
+        for images in without_others(pages if others else map(only_j2k, pages)):
             if isinstance(images, DecodeError):
                 yield images
                 continue
@@ -132,7 +132,8 @@ def every_image(path: str, others: bool) -> Iterator[Image | DecodeError]:
         yield error
 
 
-def only_ours(images: Page) -> Page:
+def only_j2k(images: Page) -> Page:
+    """Replaces images of another codec with the error that passes over them."""
     if isinstance(images, Container) and images._codec:
         cause = f"Expected JPEG 2000 compression, got {images._codec.name}."
         cause += " Give --all to check it."
@@ -141,7 +142,7 @@ def only_ours(images: Page) -> Page:
 
 
 def without_others(pages: Iterable[Page]) -> Iterator[Page]:
-    """Scanners store labels and small levels as JPEG, which is no fault by itself."""
+    """Drops pages of another codec, such as a label, unless the file has no other."""
     others, ours = [], False
     for page in pages:
         if isinstance(page, OtherCompressionError):

@@ -8,8 +8,8 @@ from contextlib import suppress
 from .._errors import UnsupportedError
 from .._image import Image
 from .._read.formats import HEAD_BYTES, Format, format_of
+from .._slides.contents import NoSlideError
 from .._slides.slide import Slide
-from .._slides.stored import NoSlideError
 from ..archive import Members
 from ..dicom import Frames, Series
 from ..sentinel2 import Product

@@ -92,7 +92,7 @@ def of_image(image: Image) -> Record:
 
 def of_slide(slide: Slide) -> Record:
     return {
-        "pyramid": [level.shape for level in slide._stored.levels],
+        "pyramid": [level.shape for level in slide._contents.levels],
         "downsamples": slide.downsamples,
         "mpp": slide.mpp,
         "channels": slide.channel_names,

@@ -25,8 +25,8 @@ class OtherCompressionError(UnsupportedError):
 class Container(Opener, LazySequence[Image]):
     """A sequence that makes each `Image` on demand: a slide has very many."""
 
-    _wrapping = _core.Wrapping.none  # of each image
-    _codec: Codec | None = None  # unless it holds JPEG 2000
+    _wrapping = _core.Wrapping.none  # the headers around each image's bytes
+    _codec: Codec | None = None  # None for JPEG 2000
     _hints: Hints
 
     def __repr__(self) -> str:
@@ -67,8 +67,8 @@ class Container(Opener, LazySequence[Image]):
             shape, cell, (file,), extents, hints=hints, codec=self._codec, **columns
         )
 
-    def _model(self, present: NDArray[np.int64]) -> Image | None:
-        """A tile to describe a sheet by, so that a bad first one spoils no other."""
+    def _find_model(self, present: NDArray[np.int64]) -> Image | None:
+        """The first of these tiles that opens. It tells a sheet its channels."""
         for index in () if self._codec else present[:16].tolist():
             with suppress(DecodeError):
                 return open_image(self._item(index))

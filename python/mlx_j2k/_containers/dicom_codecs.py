@@ -13,14 +13,14 @@ from .._errors import TruncatedError
 from .._extras import require
 from .jpeg import Jpeg
 
-NATIVE = tuple(uid.UncompressedTransferSyntaxes)
+NATIVE = tuple(uid.UncompressedTransferSyntaxes)  # as the standard calls them
 _JPEG = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
 SYNTAXES = (*NATIVE, *_JPEG, uid.RLELossless)
 
 
 @dataclass(frozen=True)
-class Native(Codec):
-    """A frame whose samples must be unpacked, masked, swapped or interleaved."""
+class Unpacker(Codec):
+    """For uncompressed frames whose samples must be masked, swapped or reordered."""
 
     syntax: str
     allocated: int
@@ -67,7 +67,7 @@ class Rle(Codec):
 def codec_of(
     dataset: Dataset, dtype: np.dtype[Any], photometric: str, color: str | None
 ) -> Codec:
-    """For one of SYNTAXES. `color` is the caller's word on what the frames hold."""
+    """For a file in one of SYNTAXES. A `color` from the user overrides its label."""
     syntax = dataset.file_meta.TransferSyntaxUID
     allocated = dataset.BitsAllocated
     channels, bits = dataset.SamplesPerPixel, dataset.get("BitsStored") or allocated
@@ -84,4 +84,4 @@ def codec_of(
     is_dense = bits == 8 * dtype.itemsize and photometric != "YBR_FULL_422"
     if is_dense and not planar and syntax.is_little_endian:
         return Codec(*pixels)
-    return Native(*pixels, str(syntax), allocated, photometric, planar)
+    return Unpacker(*pixels, str(syntax), allocated, photometric, planar)

@@ -39,7 +39,7 @@ _AFTER_GROUPS = re.compile(
 
 
 class Positions(NamedTuple):
-    """By frame. Rows and columns count from 0."""
+    """Each frame's corner, counted from 0, its focal depth and its optical path."""
 
     y: NDArray[np.int64]
     x: NDArray[np.int64]
@@ -135,14 +135,14 @@ def tiles_of(
         named = list(dict.fromkeys(paths))
     frames = np.flatnonzero([each == named[path] for each in paths])
     corners = np.stack([y, x], 1).astype(np.int32)
-    # Within one plane, Z may follow the tissue; only repeated corners mean more.
+    # Z may vary within one focal plane, so only repeated corners show a second one.
     if len(np.unique(corners[frames].view(np.int64))) < len(frames):
         frames = frames[[depths[frame] == depths[frames[0]] for frame in frames]]
     return frames, corners[frames]
 
 
 def positions_of(dataset: Dataset, count: int) -> Positions | None:
-    """None if the data set gives no positions."""
+    """Where each of `count` frames lies, or None if the data set does not say."""
     element = dataset.get_item(_PER_FRAME_GROUPS)
     if isinstance(element, RawDataElement) and (data := element.value):
         y, x = (_integers(pattern, data) - 1 for pattern in (_ROW, _COLUMN))
@@ -156,11 +156,11 @@ def positions_of(dataset: Dataset, count: int) -> Positions | None:
         return None
     if len(groups) != count:
         raise ValueError(f"{count} frames have {len(groups)} positions")
-    places = [group.PlanePositionSlideSequence[0] for group in groups]
+    items = [group.PlanePositionSlideSequence[0] for group in groups]
     return Positions(
-        np.array([p.RowPositionInTotalImagePixelMatrix - 1 for p in places]),
-        np.array([p.ColumnPositionInTotalImagePixelMatrix - 1 for p in places]),
-        [p.get("ZOffsetInSlideCoordinateSystem") for p in places],
+        np.array([p.RowPositionInTotalImagePixelMatrix - 1 for p in items]),
+        np.array([p.ColumnPositionInTotalImagePixelMatrix - 1 for p in items]),
+        [p.get("ZOffsetInSlideCoordinateSystem") for p in items],
         [_path_of(group) for group in groups],
     )
 

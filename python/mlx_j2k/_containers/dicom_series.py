@@ -40,6 +40,8 @@ class _Slice(NamedTuple):
 
 
 class _Instance(NamedTuple):
+    """One file, with the UID and description of its series."""
+
     uid: str
     description: str
     slices: list[_Slice]
@@ -184,6 +186,7 @@ class Series(Container):
             return _Instance(*_identity(dataset), [], error)
 
     def _choose(self, files: list[_Instance], uid: str | None) -> list[_Slice]:
+        """The slices of the series with this UID, or of the only series."""
         if not files:
             cause = (
                 "Found no DICOM image. The folders within a folder are not searched."
@@ -216,7 +219,7 @@ class Series(Container):
         return slices
 
     def _check_alike(self, slices: list[_Slice]) -> None:
-        # Sizes are whole. Writers round the rest, and not always alike.
+        # Shapes must be equal. The rest are decimals, which writers round differently.
         for field, rtol, atol in (
             ("shape", 0, 0),
             ("orientation", 0, 1e-3),
@@ -237,7 +240,7 @@ class Series(Container):
                     )
 
     def _arrange(self, slices: list[_Slice]) -> list[_Slice]:
-        """Sorts them, and sets the geometry."""
+        """Sorts the slices, and sets `spacing`, `affine` and `positions`."""
         first = slices[0]
         dy, dx = first.pixel_spacing or (None, None)
         dz = abs(first.stated_step[0]) or None if first.stated_step else None
@@ -294,8 +297,8 @@ def _slice(dataset: Dataset, index: int, frames: Container) -> _Slice:
             raise ValueError(f"{keyword} is {found}")
         return found
 
-    measures, place = "PixelMeasuresSequence", "PlanePositionSequence"
-    position = get(place, "ImagePositionPatient", 3)
+    measures = "PixelMeasuresSequence"
+    position = get("PlanePositionSequence", "ImagePositionPatient", 3)
     orientation = get("PlaneOrientationSequence", "ImageOrientationPatient", 6)
     step = get(measures, "SpacingBetweenSlices", 1)
     name = frames._name
@@ -323,7 +326,7 @@ def _identity(dataset: Dataset) -> tuple[str, str]:
 
 
 def _is_image(dataset: Dataset) -> bool:
-    """False for such as a DICOMDIR or a report, but true if there is no telling."""
+    """False for a DICOMDIR, a report or the like. True if the header does not say."""
     meta = getattr(dataset, "file_meta", {})
     kind = meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
     if not (kind and meta.get("TransferSyntaxUID")):

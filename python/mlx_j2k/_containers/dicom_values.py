@@ -30,7 +30,7 @@ _STEPS = 2**24
 _GREATEST_OFFSET = 32
 
 
-class _Table(NamedTuple):
+class _Lut(NamedTuple):
     first: int  # the input that gives the first entry
     bits: int
     entries: bytes  # of uint16, so that equal tables compare equal
@@ -97,7 +97,7 @@ def check_values(caller: str, kind: ValuesName) -> None:
 
 
 def values_of(dataset: Dataset, index: int, kind: ValuesName) -> Values | None:
-    """Those of one frame. An error holds only its cause."""
+    """How one frame's stored values are mapped. An error holds only its cause."""
     try:
         return None if kind == "stored" else _values_of(dataset, index, kind)
     except DecodeError:
@@ -110,14 +110,14 @@ def _values_of(dataset: Dataset, index: int, kind: ValuesName) -> Values:
     photometric, bits = dataset.PhotometricInterpretation, dataset.BitsStored
     if photometric == "PALETTE COLOR" and kind == "display":
         raise UnsupportedError('values="display" does not apply PALETTE COLOR')
-    if not photometric.startswith("MONOCHROME"):  # which alone has these steps
+    if not photometric.startswith("MONOCHROME"):  # colour has none of the three steps
         return Values(1 / (2**bits - 1), 0, 0, 1) if kind == "display" else Values()
 
     least = -(2 ** (bits - 1)) if dataset.PixelRepresentation else 0
     part = frame_part(dataset, index, "PixelValueTransformationSequence")
-    modality: _Table | _Rescale
+    modality: _Lut | _Rescale
     if items := part.get("ModalityLUTSequence"):
-        modality = _table(dataset, items[0], signed=least < 0)
+        modality = _lut(dataset, items[0], signed=least < 0)
         low, high = 0, modality.greatest
     else:
         slope = _first(part, "RescaleSlope", 1)
@@ -147,11 +147,11 @@ def _first(dataset: Dataset, keyword: str, default: Any = None) -> Any:
     return next(iter(numbers(dataset, keyword)), default)
 
 
-def _voi(dataset: Dataset, part: Dataset, signed: bool) -> _Table | _Window | None:
+def _voi(dataset: Dataset, part: Dataset, signed: bool) -> _Lut | _Window | None:
     """The first table, or else the first window: the "values of interest"."""
     items = part.get("VOILUTSequence")
     if items and items[0].get("LUTData") is not None:
-        return _table(dataset, items[0], signed)
+        return _lut(dataset, items[0], signed)
     center, width = _first(part, "WindowCenter"), _first(part, "WindowWidth")
     if center is None or width is None:
         return None
@@ -165,7 +165,7 @@ def _voi(dataset: Dataset, part: Dataset, signed: bool) -> _Table | _Window | No
     return _Window(center, width, function == "SIGMOID")
 
 
-def _table(dataset: Dataset, item: Dataset, signed: bool) -> _Table:
+def _lut(dataset: Dataset, item: Dataset, signed: bool) -> _Lut:
     """`signed` is whether its input may be negative (C.11.1.1.1, C.11.2.1.1)."""
     count, first, bits = item.LUTDescriptor
     count = count % 2**16 or 2**16
@@ -180,13 +180,13 @@ def _table(dataset: Dataset, item: Dataset, signed: bool) -> _Table:
     if len(entries) < count or not 0 < bits <= 16:
         cause = f"its LUT has {len(entries)} entries, and claims {count} of {bits} bits"
         raise CorruptError(cause)
-    return _Table(first, max(bits, int(entries.max()).bit_length()), entries.tobytes())
+    return _Lut(first, max(bits, int(entries.max()).bit_length()), entries.tobytes())
 
 
 def _as_line(
-    modality: _Table | _Rescale, voi: _Table | _Window, inverted: bool
+    modality: _Lut | _Rescale, voi: _Lut | _Window, inverted: bool
 ) -> Values | None:
-    if isinstance(modality, _Table) or isinstance(voi, _Table):
+    if isinstance(modality, _Lut) or isinstance(voi, _Lut):
         return None
     if voi.sigmoid or not voi.width:
         return None
@@ -197,11 +197,11 @@ def _as_line(
 
 @lru_cache(32)  # a series' slices mostly share one
 def _tabulated(
-    modality: _Table | _Rescale, voi: _Table | _Window, inverted: bool
+    modality: _Lut | _Rescale, voi: _Lut | _Window, inverted: bool
 ) -> Values:
-    # All that 16 bits hold, since a codestream may belie Bits Stored and its sign.
+    # Every value of 16 bits, since a codestream may not match Bits Stored or its sign.
     stored = np.arange(-(2.0**15), 2.0**16)
-    shown = voi(modality(stored)) / (voi.greatest if isinstance(voi, _Table) else 1)
+    shown = voi(modality(stored)) / (voi.greatest if isinstance(voi, _Lut) else 1)
     table = np.rint((1 - shown if inverted else shown) * _STEPS).astype(np.int32)
     # The ends of a table serve for all that lies beyond them.
     changes = np.flatnonzero(np.diff(table))

@@ -22,10 +22,10 @@ _FRAMES = (0xC0, 0xC1, 0xC2, 0xC5, 0xC6, 0xC9, 0xCA, 0xCD, 0xCE, *_LOSSLESS)
 
 @dataclass(frozen=True)
 class Jpeg(Codec):
-    """Colour comes out as RGB."""
+    """Decodes any of the three. Colour comes out as RGB."""
 
     ycbcr: bool = False  # what the container says that the cells hold
-    insists: bool = False  # whether that overrides a cell's own markers
+    overrides: bool = False  # whether `ycbcr` holds whatever a cell's markers say
     tables: bytes | None = None
 
     name = "JPEG"
@@ -50,7 +50,7 @@ class Jpeg(Codec):
             raise TruncatedError("its JPEG data ends early")
         frame = found[kind]
         height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
-        if height > self.cell[0] + 16 or width > self.cell[1] + 16:  # but for padding
+        if height > self.cell[0] + 16 or width > self.cell[1] + 16:  # 16 for padding
             raise CorruptError(
                 f"its JPEG data claims {height} x {width} pixels, not {self.cell}"
             )
@@ -76,7 +76,7 @@ class Jpeg(Codec):
         return self._stored(pixels, frame[0])
 
     def _is_ycbcr(self, found: dict[int, bytes], frame: bytes) -> bool:
-        if self.insists:
+        if self.overrides:
             return self.ycbcr
         adobe = found.get(_APP14, b"")
         if adobe.startswith(b"Adobe") and len(adobe) >= 12:
@@ -91,7 +91,7 @@ class Jpeg(Codec):
         if self.dtype.kind == "u" and precision <= self.bits:
             return pixels
         if pixels.itemsize > self.dtype.itemsize:
-            return pixels  # which is refused
+            return pixels  # the caller refuses a type that is too wide
         spare = 8 * self.dtype.itemsize - self.bits
         return np.asarray(pixels.astype(self.dtype) << spare >> spare)
 

@@ -23,7 +23,7 @@ _NOT_BY_TILE = (2, 3, 4, 6, 65000, 65001, 65002)
 
 
 @dataclass(frozen=True)
-class Segments(Codec):
+class TiffCodec(Codec):
     """A page's own decoder does not pickle, so this chains the same functions."""
 
     compression: int
@@ -73,16 +73,16 @@ def codec_of(
         raise KeyError(f"its channels have {bits} bits")
     pixels = (cell, page.shaped[-1], dtype, bits)
     if compression in _JPEG:
-        named = page.photometric == PHOTOMETRIC_YCBCR
-        ycbcr = color == "ycbcr" if color else named
+        ycbcr = color == "ycbcr" if color else page.photometric == PHOTOMETRIC_YCBCR
         return Jpeg(*pixels, ycbcr, bool(color), page.jpegtables)
     if page.is_subsampled:
         raise KeyError("its colour is sub-sampled, which only JPEG may be")
     layout = (compression, int(page.predictor), page.fillorder == 2)
     is_whole = bits == 8 * dtype.itemsize
-    is_native = bits == 8 or dtype.newbyteorder(page.parent.byteorder).isnative
-    if layout == (1, 1, False) and is_whole and is_native:
+    is_in_order = bits == 8 or dtype.newbyteorder(page.parent.byteorder).isnative
+    if layout == (1, 1, False) and is_whole and is_in_order:
         return Codec(*pixels)
     require("imagecodecs")  # tifffile would only say that it lacks a codec
+    # Looking them up now raises the KeyError if either is missing.
     _ = TIFF.DECOMPRESSORS[compression], TIFF.UNPREDICTORS[page.predictor]
-    return Segments(*pixels, *layout[:2], page.parent.byteorder, layout[2])
+    return TiffCodec(*pixels, *layout[:2], page.parent.byteorder, layout[2])

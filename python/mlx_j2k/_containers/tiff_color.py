@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._errors import DecodeError, check_choice, warn
+from .._image import Image
 from .._image import open as open_image
 from .._read.blobs import Connections
 from .._read.opener import Opener
@@ -33,7 +34,7 @@ def check_color(caller: str, color: str | None) -> None:
 def tile_color(page: TiffPage, color: str | None, opener: Opener) -> str:
     """The colour hint for the tiles of a page, whose file must still be open.
 
-    `color` is the caller's word. Without it, a guess comes with a warning.
+    A `color` from the user settles it. Without one, a guess comes with a warning.
     """
     samples = page.shaped[-1]
     if samples == 1:
@@ -50,42 +51,36 @@ def tile_color(page: TiffPage, color: str | None, opener: Opener) -> str:
         if "Bio-Formats" in software or "raw2ometiff" in software:
             return "auto"
         if not first.description.startswith("Aperio"):
-            header = _tile_header(page)
+            header, tile = _first_tile(page)
             if b"JJ2000" in header:  # the comment of Bio-Formats' encoder
                 return "auto"
-            if header and not _has_transform(header) and not _is_subsampled(header):
+            if tile and not tile._description["mct"] and not _is_subsampled(tile):
                 _warn(opener, "Aperio's are YCbCr, but Bio-Formats' are RGB")
         return "ycbcr"
 
     # libvips names no software. It converts three bands to YCbCr, unless told
-    # `rgbjpeg`, of which it leaves no trace, and then applies the transform too.
+    # `rgbjpeg`, of which it leaves no trace, and then applies the MCT too.
     if page.compression == 33004 and samples == 3 and not software:
-        header = _tile_header(page)
-        if header and _has_transform(header):
+        _, tile = _first_tile(page)
+        if tile and tile._description["mct"]:
             _warn(opener, "libvips' are YCbCr, unless it was given `rgbjpeg`")
             return GIVEN_COLORS["ycbcr"]
     return "auto"
 
 
-def _tile_header(page: TiffPage) -> bytes:
-    """The start of the first sound tile, or nothing."""
+def _first_tile(page: TiffPage) -> tuple[bytes, Image | None]:
+    """The start of the first tile that opens, as bytes and as an `Image`."""
     file = page.parent.filehandle
     for index in np.flatnonzero(page.databytecounts)[:16]:
         file.seek(page.dataoffsets[index])
         header = file.read(min(page.databytecounts[index], 1 << 16))
         with suppress(DecodeError):
-            open_image(header)
-            return header
-    return b""
+            return header, open_image(header)
+    return b"", None
 
 
-def _has_transform(header: bytes) -> bool:
-    """Whether the codestream applies its own colour transform, the MCT."""
-    return open_image(header)._description["mct"]
-
-
-def _is_subsampled(header: bytes) -> bool:
-    components = open_image(header)._native.components(0, Connections())
+def _is_subsampled(tile: Image) -> bool:
+    components = tile._native.components(0, Connections())
     return any(rows * columns > 1 for *_, rows, columns in components)
 
 

@@ -25,7 +25,7 @@ class Blob(ABC):
     @property
     @abstractmethod
     def key(self) -> bytes:
-        """Equal only for the same bytes, and never the start of a path."""
+        """Names it within a batch. It differs from any path, and any other blob's."""
 
     @abstractmethod
     def read(self, offset: int, size: int) -> Answer: ...
@@ -46,7 +46,7 @@ def without_secrets(text: str) -> str:
     return re.sub(r"\?\S*|(?<=//)[^/\s]*@", "", text)
 
 
-class StoredObject(Blob):
+class RemoteObject(Blob):
     """An object in an obstore store."""
 
     def __init__(self, store: Any, path: str) -> None:
@@ -73,7 +73,7 @@ class StoredObject(Blob):
 
 
 class FileObject(Blob):
-    """A seekable file, which each read leaves at its end, as reading it all would."""
+    """A seekable file. Each read leaves it at its end, as reading all of it would."""
 
     _locks = [threading.Lock() for _ in range(61)]  # two blobs may share a file
 

@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 from .. import _core
 from .._errors import DecodeError, ReadError
 from .._fork import unlocked_cached_property
-from .blobs import FileObject, StoredObject, without_secrets
+from .blobs import FileObject, RemoteObject, without_secrets
 from .place import LARGEST_FILE, Place, local, one_extent
 from .stream import opened
 
-_SOONER_COPIED = 1 << 20
-# Their files seek by decompressing, or check a CRC only if they are read whole.
+_LARGEST_COPIED = 1 << 20  # bytes of a file object that is simply read whole
+# These modules' files are read whole too. They seek by decompressing, or check a CRC.
 _DECOMPRESSORS = {"bz2", "compression", "gzip", "lzma", "tarfile", "zipfile"}
 
 # An archive and a name in it, by which one file of a DICOM slide leads to the others.
@@ -98,11 +98,12 @@ def _whole(path: Any, store: Any) -> Place:
     path = os.fsdecode(path)
     # A store that is made from one object's URL takes an empty path.
     return Place(
-        StoredObject(store, path), without_secrets(path or getattr(store, "url", ""))
+        RemoteObject(store, path), without_secrets(path or getattr(store, "url", ""))
     )
 
 
 def _part(place: Place, offset: int, size: int) -> Place:
+    """Only for a member of a zip is anything read: the header before its data."""
     if place.failure or place.wrapping != _core.Wrapping.none:
         try:
             with opened(place) as (_, place):
@@ -146,15 +147,15 @@ def required_place(location: object, caller: str) -> Place:
 
 
 def borrowed(file: object) -> File | None:
-    """A large file object that seeks cheaply, to be read by ranges while it is open."""
+    """A `File` that reads a large file object by ranges, or None to read it whole."""
     library = type(file).__module__.partition(".")[0]
     if not isinstance(file, io.IOBase) or library in _DECOMPRESSORS:
         return None
-    with suppress(Exception):  # which reading it whole will meet again, and report
+    with suppress(Exception):  # reading it whole will then report the error
         start = file.tell()
         size = file.seek(0, os.SEEK_END) - start
         file.seek(start)
-        if size > _SOONER_COPIED and (place := place_of(file)):
+        if size > _LARGEST_COPIED and (place := place_of(file)):
             return File._at(place)
     return None
 

@@ -5,7 +5,7 @@ import posixpath
 
 from .._errors import ReadError
 from ..archive import Members
-from .blobs import StoredObject
+from .blobs import RemoteObject
 from .file import File
 from .place import Place
 
@@ -45,7 +45,7 @@ def _listed(place: Place) -> list[Place] | None:
     blob, name = place.blob, place.name or ""
     if place.extents is not None:
         return None
-    if isinstance(blob, StoredObject):
+    if isinstance(blob, RemoteObject):
         try:
             listed = blob.store.list_with_delimiter(blob.path.rstrip("/") or None)
         except Exception as error:
@@ -69,8 +69,8 @@ def files_beside(place: Place, given: object) -> list[Place] | None:
         members, folder = Members(File._at(archive)), posixpath.dirname(name)
         return [members[n]._place for n in members if posixpath.dirname(n) == folder]
     blob = place.blob
-    if isinstance(blob, StoredObject) and blob.path:
-        blob = StoredObject(blob.store, posixpath.dirname(blob.path))
+    if isinstance(blob, RemoteObject) and blob.path:
+        blob = RemoteObject(blob.store, posixpath.dirname(blob.path))
     elif isinstance(blob, str):
         blob = os.path.dirname(blob)
     else:

@@ -14,11 +14,11 @@ LARGEST_FILE = 2**60
 
 
 class Place(NamedTuple):
-    """See Source in csrc/read/source.h."""
+    """Some or all of a file, a blob or `bytes`: see Source in csrc/read/source.h."""
 
     blob: bytes | str | Blob  # a string is an absolute path
     name: str | None = None  # for messages
-    stamp: tuple[int, ...] | None = None
+    stamp: tuple[int, ...] | None = None  # the file's version, once it has been read
     extents: NDArray[np.int64] | None = None  # rows of offset and size
     wrapping: _core.Wrapping = _core.Wrapping.none
     crc: int | None = None  # of a zip's member that is not compressed
@@ -33,7 +33,7 @@ class Place(NamedTuple):
         )
 
     def part(self, extents: NDArray[np.int64], name: str | None) -> "Place":
-        """These rows of an unwrapped place that has no more than one extent."""
+        """These extents within it. It must have no wrapping, and at most one extent."""
         if self.extents is not None:
             ((start, size),) = self.extents.tolist()
             offsets, sizes = extents.T

@@ -41,7 +41,7 @@ def opened(place: Place) -> Iterator[tuple[BinaryIO, Place]]:
             requests = _Requests(place.blob, start, place.stamp)
             stack.callback(requests.check)  # a library may swallow the error
             stamp = requests.stamp
-            file = io.BufferedReader(_Window(requests.read, 0, stamp[0]))
+            file = io.BufferedReader(_RangeFile(requests.read, 0, stamp[0]))
         if stamp and place.stamp and not _core.same_version(stamp, place.stamp):
             raise ReadError(_CHANGED)
         if size is None:
@@ -60,8 +60,8 @@ def opened(place: Place) -> Iterator[tuple[BinaryIO, Place]]:
         if place.wrapping == _core.Wrapping.zip_entry:
             start += _zip_header_size(read(min(start, end), _ZIP_HEADER.size))
         size = max(min(size, end - start), 0)
-        window = io.BufferedReader(_Window(read, start, size))
-        yield window, Place(place.blob, place.name, stamp, one_extent(start, size))
+        part = io.BufferedReader(_RangeFile(read, start, size))
+        yield part, Place(place.blob, place.name, stamp, one_extent(start, size))
 
 
 def _open_local(path: str) -> BinaryIO:
@@ -104,11 +104,11 @@ class _Requests:
             self._fetch(start, _LEAST_REQUEST)
 
     def read(self, offset: int, count: int) -> memoryview:
-        """At least one byte from an offset within the blob."""
+        """From 1 to `count` bytes. The offset must lie within the blob."""
         for start, data in self._runs:
             if 0 <= offset - start < len(data):
                 return data[offset - start :][:count]
-        # Whoever keeps moving forward, as through a tar, gets longer and longer runs.
+        # A reader that keeps moving forward, as through a tar, gets ever longer runs.
         onward = any(0 <= offset - at - len(run) < len(run) for at, run in self._runs)
         self._ahead = min(2 * self._ahead, _MOST_AHEAD) if onward else _LEAST_REQUEST
         size = max(count, self._ahead)
@@ -135,8 +135,8 @@ class _Requests:
         self._runs.append((offset, memoryview(answer.data)))
 
 
-class _Window(io.RawIOBase):
-    """`size` bytes from `start`, of whatever `read(offset, count)` reads."""
+class _RangeFile(io.RawIOBase):
+    """A file of the `size` bytes from `start` of what `read(offset, count)` reads."""
 
     name = ""  # pydicom expects one
 

@@ -19,10 +19,10 @@ from .._read.file import File
 from .._read.folder import is_hidden
 from .._read.place import Place
 from ..dicom import Frames
-from .stored import (
+from .contents import (
+    Contents,
     NoSlideError,
     Pair,
-    Stored,
     microns,
     several_planes,
     side_by_side,
@@ -34,7 +34,7 @@ _MATRIX_ROWS = 0x00480007
 _FIRST_PLANE = "dicom.Frames(...).image"
 
 
-def read_dicom(places: list[Place], named: Place | None, color: str | None) -> Stored:
+def read_dicom(places: list[Place], named: Place | None, color: str | None) -> Contents:
     """The slide among these files: the only one, or else that of the `named` file."""
     with ThreadPoolExecutor(HEADER_READERS) as pool:
         volumes = _volumes(places, list(pool.map(_header, places)), named)
@@ -66,7 +66,7 @@ def read_dicom(places: list[Place], named: Place | None, color: str | None) -> S
         for item in (items if samples == 1 else ())
     ]
     is_rgb = samples == 3 and len(items) == 1
-    return Stored(levels, mpp, items[0].get("ICCProfile") or None, is_rgb, names)
+    return Contents(levels, mpp, items[0].get("ICCProfile") or None, is_rgb, names)
 
 
 def _header(place: Place) -> Dataset | DecodeError:
@@ -89,7 +89,7 @@ def _header(place: Place) -> Dataset | DecodeError:
 
 
 def _is_volume(dataset: Dataset) -> bool:
-    """Not so a LABEL, an OVERVIEW or a THUMBNAIL (PS3.3 C.8.12.4.1.1)."""
+    """False for a LABEL, an OVERVIEW or a THUMBNAIL (PS3.3 C.8.12.4.1.1)."""
     return "ImageType" not in dataset or dataset.ImageType[2:3] == ["VOLUME"]
 
 
@@ -155,7 +155,7 @@ def _instance_number(parts: list[Frames]) -> int:
 
 
 def _check_whole(parts: list[Frames]) -> None:
-    """That these files are all of a concatenation (PS3.3 C.7.6.16), and one plane."""
+    """Refuses a concatenation (PS3.3 C.7.6.16) with a file missing, or a Z-stack."""
     first = parts[0]._dataset
     if first.get("ConcatenationUID"):
         numbers = {p._dataset.get("InConcatenationNumber") or 1 for p in parts}
@@ -179,7 +179,7 @@ def _lacks_frames(dataset: Dataset, count: int) -> bool:
 
 
 def _sparse_planes(parts: list[Frames]) -> int:
-    """Within one plane, Z may follow the tissue. Only repeated places mean more."""
+    """Counts focal planes by repeated corners, since Z may vary within one plane."""
     frames: set[tuple[Any, ...]] = set()
     for part in parts:
         found = positions_of(part._dataset, len(part))

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, fromstring
 
 from .._containers.tiff_pages import families
 from .._errors import TruncatedError, UnsupportedError, warn
-from .stored import (
+from .contents import (
+    Contents,
     Pair,
-    Stored,
     microns,
     several_planes,
     side_by_side,
@@ -29,7 +29,7 @@ _MICRONS_IN_UNIT |= dict.fromkeys(
 )
 
 
-def read_ome(file: TiffFile, level_of: LevelOf, name: str) -> Stored:
+def read_ome(file: TiffFile, level_of: LevelOf, name: str) -> Contents:
     root = fromstring(file.pages.first.description)
     pixels = _main_image(root, name)
     if pixels is None:  # its XML is in another file
@@ -59,7 +59,7 @@ def read_ome(file: TiffFile, level_of: LevelOf, name: str) -> Stored:
         raise UnsupportedError("Its channels differ in size")
     levels = with_downsamples(side_by_side([*map(level_of, g)]) for g in groups)
     full = planes[0][0]
-    return Stored(
+    return Contents(
         levels, _mpp(pixels), icc_of(full), is_rgb(full) and len(planes) == 1, names
     )
 

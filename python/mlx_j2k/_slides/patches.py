@@ -64,10 +64,10 @@ class Patches(LazySequence[_Sample]):
         self._loader_options = {"size": self._size, "reduce": "auto"}
         for slide, array in zip(self._slides, each, strict=True):
             if isinstance(slide, Slide) and len(array):
-                slide._sides(self._size, self._mpp)  # an unknown mpp is to fail here
-        self._close_all()
+                slide._sides(self._size, self._mpp)  # raises now if its mpp is unknown
+        self._forget_opened()
 
-    def _close_all(self) -> None:
+    def _forget_opened(self) -> None:
         self._opening = threading.Lock()
         self._images = np.full(len(self._slides), b"", object)
         self._sides = np.ones((len(self._slides), 2), np.int64)
@@ -93,7 +93,7 @@ class Patches(LazySequence[_Sample]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._close_all()
+        self._forget_opened()
 
     def __repr__(self) -> str:
         return f"<Patches: {len(self)} in {len(self._slides)} slides>"
@@ -142,7 +142,7 @@ class Patches(LazySequence[_Sample]):
             self._sides[index] = slide._sides(self._size, self._mpp)
             self._images[index] = slide.image
             release_pages()  # making the image has read all of its tables
-        except ReadError as error:  # which may pass, so a later batch tries again
+        except ReadError as error:  # it may be temporary, so a later batch retries
             return _copy(error)
         except DecodeError as error:
             return self._failures.setdefault(index, _copy(error))
@@ -151,7 +151,7 @@ class Patches(LazySequence[_Sample]):
 
 
 def _copy(error: DecodeError) -> DecodeError:
-    """Without the traceback, whose frames hold all that was parsed."""
+    """The error without its traceback, whose frames hold all that was parsed."""
     return type(error)(*error.args)
 
 

@@ -28,9 +28,9 @@ from .._read.folder import (
 from .._read.formats import HEAD_BYTES, format_of
 from .._read.opener import Opener
 from .._read.place import Place
+from .contents import RGB, Contents, Pair
 from .ome import read_ome
 from .spill import within_budget
-from .stored import RGB, Pair, Stored
 from .tiff import level_of_page, read_tiff
 
 SlideSource = Location | Iterable[Location] | Mapping[str, Location]
@@ -60,7 +60,7 @@ class Slide(Opener):
 
     mpp: Pair | None
     downsamples: tuple[float, ...]
-    _stored: Stored
+    _contents: Contents
     _tolerance: float
 
     def __init__(
@@ -77,17 +77,17 @@ class Slide(Opener):
             raise ValueError(
                 f"[Slide] Expected a tolerance from 0 to below 1, got {tolerance!r}."
             )
-        stored = self._read(path, color)
-        levels = [within_budget(level) for level in stored.levels]
-        self._stored = stored._replace(levels=levels, icc=_shared(stored.icc))
+        contents = self._read(path, color)
+        levels = [within_budget(level) for level in contents.levels]
+        self._contents = contents._replace(levels=levels, icc=_shared(contents.icc))
         self._tolerance = float(tolerance)
-        self.mpp = given or stored.mpp
-        self.downsamples = tuple(sum(level.downsample) / 2 for level in stored.levels)
+        self.mpp = given or contents.mpp
+        self.downsamples = tuple(sum(level.downsample) / 2 for level in contents.levels)
 
     @unlocked_cached_property
     def image(self) -> Image:
         """Level 0. With `size` and `reduce="auto"`, it reads the level that suits."""
-        levels, icc = self._stored.levels, self._stored.icc
+        levels, icc = self._contents.levels, self._contents.icc
         return placed(levels, self._name, self._tolerance, icc)
 
     @unlocked_cached_property
@@ -97,16 +97,16 @@ class Slide(Opener):
             placed(
                 [level._replace(downsample=(1, 1))],
                 self._name + (f", level {i}" if i else ""),
-                icc=self._stored.icc,
+                icc=self._contents.icc,
             )
-            for i, level in enumerate(self._stored.levels)
+            for i, level in enumerate(self._contents.levels)
         )
 
     @property
     def channel_names(self) -> tuple[str, ...]:
         """The file's name for each channel, or else its colour or its number."""
-        given = self._stored.channel_names
-        names = [*(RGB if self._stored.is_rgb else given)]
+        given = self._contents.channel_names
+        names = [*(RGB if self._contents.is_rgb else given)]
         names += [None] * (count := self.image.shape[2])
         return tuple(str(names[i] or f"channel {i}") for i in range(count))
 
@@ -126,7 +126,7 @@ class Slide(Opener):
             mask: A 2-D boolean array of any size that spans the slide. A patch stays
                 if at least half of it is true.
         """
-        shape = self._stored.levels[0].shape
+        shape = self._contents.levels[0].shape
         sides = self._sides(*patch_scale("corners", size, mpp))
         y, x = (np.arange(0, n + 1, side) for n, side in zip(shape, sides, strict=True))
         kept = np.ones((len(y) - 1, len(x) - 1), bool)
@@ -137,7 +137,7 @@ class Slide(Opener):
         return np.multiply(np.argwhere(kept), sides, dtype=np.int64)
 
     def __repr__(self) -> str:
-        shape, levels = self._stored.levels[0].shape, len(self.downsamples)
+        shape, levels = self._contents.levels[0].shape, len(self.downsamples)
         return f"<Slide: {shape} in {levels} levels, mpp={self.mpp}, {self._name!r}>"
 
     def _sides(self, size: Pair, mpp: Pair | None) -> tuple[int, int]:
@@ -162,11 +162,11 @@ class Slide(Opener):
         image = self.image
         full_height, full_width, _ = image.shape
         height, width = fitted(image, side)
-        is_white = self._stored.is_rgb and mx.issubdtype(
+        is_white = self._contents.is_rgb and mx.issubdtype(
             image.dtype, mx.unsignedinteger
         )
         # A slide with no small level may be more than one decode can take.
-        count = -(-math.prod(self._stored.levels[-1].shape) // _THUMBNAIL_BAND)
+        count = -(-math.prod(self._contents.levels[-1].shape) // _THUMBNAIL_BAND)
         bands = []
         for rows in np.array_split(np.arange(height), min(count, height)):
             top, bottom = (
@@ -184,7 +184,7 @@ class Slide(Opener):
         mx.eval(thumbnail)  # else it belongs to this thread
         return thumbnail
 
-    def _read(self, given: Any, color: str | None) -> Stored:
+    def _read(self, given: Any, color: str | None) -> Contents:
         place = place_of(given)
         files = [] if place else _places(given)
         self._name = (place.name or "") if place else name_of_files(given)
@@ -212,7 +212,7 @@ class Slide(Opener):
                 warn(self._about(f"Taking this file for the whole slide. {error}."))
             return _read_dicom(files or [place], place, color)
 
-    def _read_tiff(self, stream: BinaryIO, color: str | None) -> Stored:
+    def _read_tiff(self, stream: BinaryIO, color: str | None) -> Contents:
         require("tifffile")
         level_of = partial(level_of_page, self, color=color)
         with parsed_tiff(stream, keep_pages=True) as file:
@@ -221,7 +221,7 @@ class Slide(Opener):
             return read_tiff(file, level_of)
 
 
-def _read_dicom(files: list[Place], named: Place | None, color: str | None) -> Stored:
+def _read_dicom(files: list[Place], named: Place | None, color: str | None) -> Contents:
     require("pydicom")
     from .dicom import read_dicom
 

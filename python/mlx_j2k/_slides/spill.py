@@ -3,6 +3,10 @@
 A thousand slides have some 2 GB of them. A shuffled batch needs a few entries of
 hundreds of tables, and parsing one again costs more than decoding dozens of patches.
 So beyond a budget they move to a temporary file, which is mapped into memory.
+
+A large table in a local TIFF never comes here, since the planner can read its entries
+from the slide's own file: see `TileTable`. That does not suit a store, where it would
+cost every batch a round, or DICOM, whose tables we work out ourselves.
 """
 
 import mmap

@@ -17,9 +17,9 @@ from .._errors import TruncatedError, UnsupportedError
 from .._placements import StoredLevel
 from .._read.opener import Opener
 from ..tiff import Tiles
-from .stored import (
+from .contents import (
+    Contents,
     Pair,
-    Stored,
     microns,
     several_planes,
     side_by_side,
@@ -42,7 +42,7 @@ _MICRONS_IN_UNIT = {2: 25400, 3: 10000, 4: 1000, 5: 1}  # by ResolutionUnit
 _COARSEST_MPP = 25
 
 
-def read_tiff(file: TiffFile, level_of: LevelOf) -> Stored:
+def read_tiff(file: TiffFile, level_of: LevelOf) -> Contents:
     for test, maker in _UNSUPPORTED.items():
         if getattr(file, test):
             raise UnsupportedError(f"{maker} slides are not supported")
@@ -56,18 +56,18 @@ def read_tiff(file: TiffFile, level_of: LevelOf) -> Stored:
         groups = _pyramid(file, full, pages)
         levels = with_downsamples(side_by_side([*map(level_of, g)]) for g in groups)
         mpp = _aperio_mpp(full) or _resolution(full)
-    return Stored(levels, mpp, icc_of(full), is_rgb(full))
+    return Contents(levels, mpp, icc_of(full), is_rgb(full))
 
 
 def level_of_page(opener: Opener, page: TiffPage, color: str | None) -> StoredLevel:
-    """A large table stays in a local file. From a store, each entry costs a request."""
+    """A page as a level. If its file is local, a large table of tiles stays there."""
     tiles, place = Tiles._of_page(opener, page, color), opener._place
     level, table = tiles._level, table_of(page)
     if table:  # tifffile's copy takes 7 MB, in a cycle that is collected only late
         page.dataoffsets = page.databytecounts = ()
         del page.tags["TileOffsets"], page.tags["TileByteCounts"]
     is_local = isinstance(place.blob, str) and place.extents is None
-    if not (table and is_local and (tiles._codec or tiles._like)):
+    if not (table and is_local and (tiles._codec or tiles._model)):
         return level
     nothing = np.empty((0, 2), np.int64)
     planes = zip(level.sheets, table.split(len(level.sheets)), strict=True)
@@ -96,11 +96,10 @@ def _pyramid(
     by_size = defaultdict(list)
     for page in pages:
         same_size = page.shaped == full.shaped and not page.is_reduced
+        is_thumbnail = full.is_tiled and not (page.is_tiled or page.is_subifd)
         if page is full or (
             page.dtype == full.dtype
-            and (
-                page.is_tiled or page.is_subifd or not full.is_tiled
-            )  # not a thumbnail
+            and not is_thumbnail
             and (same_size or _is_smaller_level(page, full, file))
         ):
             by_size[page.shaped].append(page)
@@ -114,7 +113,7 @@ def _pyramid(
 
 
 def _channels(file: TiffFile) -> int | None:
-    """Not from `sizes`, whose keys differ between versions of tifffile."""
+    """The number of channels. tifffile's `sizes` has other keys in other versions."""
     series = file.series[0]
     return dict(zip(series.axes, series.shape, strict=True)).get("C")
 

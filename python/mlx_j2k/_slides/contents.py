@@ -15,7 +15,9 @@ class NoSlideError(UnsupportedError):
     """The files are not of a slide, and may be of something else."""
 
 
-class Stored(NamedTuple):
+class Contents(NamedTuple):
+    """All that `Slide` needs from the reader of a format."""
+
     levels: list[StoredLevel]  # the finest first
     mpp: Pair | None
     icc: bytes | None
@@ -42,9 +44,10 @@ def with_downsamples(levels: Iterable[StoredLevel]) -> list[StoredLevel]:
 def _whole_downsample(
     full: tuple[int, int], shape: tuple[int, int], previous: float
 ) -> int | None:
-    """Scanners round a level's size, up or down, and do not stretch its pixels.
+    """A whole number that gives this shape when `full` is divided by it and rounded.
 
-    Many numbers explain a tiny level. It was then most likely made by halving.
+    Scanners round a level's size, up or down, and do not stretch its pixels. Many
+    numbers fit a tiny level, so one that halves the `previous` level is preferred.
     """
     least = max(n // (side + 1) + 1 for n, side in zip(full, shape, strict=True))
     most = min(
