@@ -1,14 +1,10 @@
 """Times mlx_j2k beside its peers, checks the pixels, and prints Markdown tables."""
 
 import argparse
-import inspect
 import json
 import platform
 import re
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
 from importlib.metadata import distributions, version
 from pathlib import Path
 
@@ -16,7 +12,8 @@ import imagecodecs
 import mlx.core as mx
 
 from . import corpus, options, peers, speed
-from .session import Row, Session
+from .report import print_part, processor
+from .session import Session
 from .timer import Timer
 from .workloads import CORES, MAIN, OTHER, WrongPixels
 
@@ -113,14 +110,6 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def processor() -> str:
-    if sys.platform == "darwin":
-        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
-        return subprocess.check_output(command, text=True).strip()
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return found[1] if found else platform.machine()
-
-
 def machine(session: Session) -> dict[str, str]:
     facts = {"CPU": f"{processor()}, {CORES} cores"}
     if session.gpus:
@@ -148,31 +137,6 @@ def machine(session: Session) -> dict[str, str]:
     }
 
 
-def cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
-    return "–" if value is None else str(value)
-
-
-def table(rows: list[Row]) -> str:
-    columns = list(
-        dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row)
-    )
-    lines = [columns, ["---"] * len(columns)]
-    lines += [[cell(row.get(column)) for column in columns] for row in rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def print_part(part: Callable[..., Iterator[Row]], name: str, *inputs: object) -> None:
-    """Shows each row as it is measured, and then all of them as a table."""
-    start, rows = time.perf_counter(), []
-    for row in part(*inputs):
-        rows.append(row)
-        print(*map(cell, row.values()), sep=" | ", file=sys.stderr)
-    print(f"\n## {name} ({time.perf_counter() - start:.0f} s)\n")
-    print(inspect.getdoc(part), table(rows), sep="\n\n", flush=True)
-
-
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
     timer = Timer(args.rounds, args.seconds)
@@ -190,19 +154,12 @@ def main(argv: list[str] | None = None) -> int:
     for fact, text in report["machine"].items():
         print(f"- {fact}: {text}", flush=True)
     for name in args.sections:
-        start, rows = time.perf_counter(), []
+        rows = report["sections"][name] = []
         try:
-            for row in SECTIONS[name](session):
-                rows.append(row)
-                print(*map(cell, row.values()), sep=" | ", file=sys.stderr)
+            print_part(SECTIONS[name], name, session, rows=rows)
         except WrongPixels as error:
             report["failures"][name] = str(error)
-        report["sections"][name] = rows
-        print(f"\n## {name} ({time.perf_counter() - start:.0f} s)\n")
-        print(inspect.getdoc(SECTIONS[name]), end="\n\n")
-        print(table(rows) if rows else "Nothing was measured.", flush=True)
-        if name in report["failures"]:
-            print(f"\n**Wrong pixels: {report['failures'][name]}.**", flush=True)
+            print(f"\n**Wrong pixels: {error}.**", flush=True)
         if args.json:
             args.json.write_text(json.dumps(report, indent=1) + "\n")
     return int(bool(report["failures"]))

@@ -27,7 +27,8 @@ import tifffile
 from examples.slide_patches import make_step
 
 from . import workloads
-from .__main__ import CACHE_LIMIT, print_part, processor
+from .__main__ import CACHE_LIMIT
+from .report import print_part, processor
 from .session import Row
 
 TILE, CROP, SCALE = 256, 224, 1 / 255

@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from . import workloads
-from .__main__ import table
+from .report import table
 from .session import Row
 
 ROOT = Path(__file__).parent.parent

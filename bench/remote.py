@@ -25,7 +25,7 @@ import numpy as np
 
 from tests.support import bands, containers, encoders, range_server
 
-from .__main__ import processor, table
+from .report import print_part, processor
 from .session import Row
 
 Regions = list[tuple[int, int, int, int]]
@@ -76,6 +76,7 @@ def with_ours(decoder: j2k.Decoder, sources: list[Any], regions: Regions) -> lis
 
 
 def crops(arguments: argparse.Namespace, folder: Path) -> list[Row]:
+    """The median time of a batch of crops from the server, for each reader."""
     from obstore.store import HTTPStore
 
     scene = folder / f"scene-{arguments.side}-{'tlm' if arguments.tlm else 'no-tlm'}"
@@ -170,13 +171,11 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("--folder", type=Path, help="to keep the scene in")
     arguments = parser.parse_args(argv)
-    print(processor(), end="\n\n")
+    print(f"- CPU: {processor()}")
     with tempfile.TemporaryDirectory() as scratch:
         for part in arguments.parts or ["crops", "slides"]:
             measure = {"crops": crops, "slides": slides}[part]
-            print(
-                table(measure(arguments, arguments.folder or Path(scratch))), end="\n\n"
-            )
+            print_part(measure, part, arguments, arguments.folder or Path(scratch))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ import numpy as np
 
 from tests.support import scenes
 
-from .__main__ import processor, table
+from .report import print_part, processor
 from .session import Row
 
 Crops = list[tuple[int, int, int]]  # a scene, and a corner
@@ -106,13 +106,14 @@ class Bench:
         )
 
     def crops(self) -> list[Row]:
+        """Crops a second, beside rasterio with as many threads."""
         arguments = self.arguments
         os.environ["GDAL_CACHEMAX"] = str(arguments.cache)
         os.environ["GDAL_NUM_THREADS"] = "1"  # for each of its callers
         decoded = sum(2 * (arguments.side // f) ** 2 for _, f in self.files[0])
         print(
-            f"{arguments.scenes} scenes decode to {decoded * arguments.scenes >> 20} "
-            f"MiB, and GDAL's cache holds {arguments.cache}.\n"
+            f"- {arguments.scenes} scenes decode to {decoded * arguments.scenes >> 20} "
+            f"MiB, and GDAL's cache holds {arguments.cache}."
         )
         ours, got = timed(self.stacked(), self.batches)
         rate = 1e3 * arguments.crops
@@ -131,7 +132,7 @@ class Bench:
         return [row]
 
     def stack(self) -> list[Row]:
-        """The bands go as one batch too, in their own sizes."""
+        """The time of a stack, beside that of its bands as separate images."""
         bands = [[(j2k.open(path), f) for path, f in files] for files in self.files]
 
         def apart(crops: Crops) -> j2k.Result:
@@ -185,13 +186,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--folder", type=Path, help="to keep the scenes in")
     arguments = parser.parse_args(argv)
     mx.set_cache_limit(4 << 30)
-    print(processor(), end="\n\n")
+    print(f"- CPU: {processor()}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments, arguments.folder or Path(scratch))
         for part in arguments.parts or ["crops", "stack"]:
-            print(
-                table({"crops": bench.crops, "stack": bench.stack}[part]()), end="\n\n"
-            )
+            print_part({"crops": bench.crops, "stack": bench.stack}[part], part)
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ import numpy as np
 import tifffile
 
 from . import workloads
-from .__main__ import print_part, processor
 from .loader import peak_bytes
+from .report import print_part, processor
 from .session import Row
 
 TILE, PATCH, DISTINCT = 240, 256, 61
