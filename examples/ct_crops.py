@@ -51,9 +51,8 @@ def make_scan(folder: Path, rng: np.random.Generator) -> np.ndarray:
         nodules |= (2.5 * (z - cz)) ** 2 + (y - cy) ** 2 + (x - cx) ** 2 < 16
     for cy, cx in rng.integers(SIDE, size=(15, 2)):
         vessels |= (y - cy) ** 2 + (x - cx) ** 2 < 16
-    hounsfield = np.where(nodules | vessels, 40, -850) + rng.normal(
-        0, 30, vessels.shape
-    )
+    noise = rng.normal(0, 30, vessels.shape)
+    hounsfield = np.where(nodules | vessels, 40, -850) + noise
 
     folder.mkdir()
     for k, stored in enumerate((hounsfield + 1024).clip(0).astype(np.uint16)):

@@ -100,9 +100,8 @@ def main(args: argparse.Namespace, folder: Path) -> None:
     test_set = crops(paths, 32, args.crop, True, rng)
     for batch in j2k.Loader(test_set, args.batch_size, masks=("mask",)):
         labels = batch["mask"][..., 0]
-        right += (
-            ((model(batch["image"]).argmax(3) == labels) & (labels > 0)).sum().item()
-        )
+        predicted = model(batch["image"]).argmax(3)
+        right += ((predicted == labels) & (labels > 0)).sum().item()
         seen += np.bincount(np.ravel(labels), minlength=CLASSES)
     total = max(seen[1:].sum(), 1)
     print(

@@ -149,16 +149,13 @@ class Patches:
                 cell = top // height * page.chunked[1] + left // width
                 at, length = page.dataoffsets[cell], page.databytecounts[cell]
                 if length:
-                    tile = imagecodecs.jpeg2k_decode(
-                        data[at : at + length], numthreads=1
-                    )
-                    part = tile[
-                        max(y - top, 0) : y + side - top,
-                        max(x - left, 0) : x + side - left,
-                    ]
-                    out[max(top - y, 0) :, max(left - x, 0) :][
-                        : part.shape[0], : part.shape[1]
-                    ] = part
+                    coded = data[at : at + length]
+                    tile = imagecodecs.jpeg2k_decode(coded, numthreads=1)
+                    # Both start where the tile and the patch begin to overlap.
+                    part = tile[max(y - top, 0) :, max(x - left, 0) :]
+                    room = out[max(top - y, 0) :, max(left - x, 0) :]
+                    rows, columns, _ = np.minimum(part.shape, room.shape)
+                    room[:rows, :columns] = part[:rows, :columns]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
 
@@ -242,9 +239,7 @@ if __name__ == "__main__":
     add("--slide", type=Path, help="an RGB SVS or TIFF with JPEG 2000 tiles")
     add("--tiles", type=int, default=8, help="along each side of the made slide")
     add("--patch", type=int, default=128, help="side of a patch")
-    add(
-        "--anywhere", action="store_true", help="put patches off the grid, across tiles"
-    )
+    add("--anywhere", action="store_true", help="let patches lie across tiles")
     add("--width", type=int, default=8, help="channels of the first layer")
     add("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
     add("--compile", action="store_true", help="faster steps, after a slow first one")
