@@ -128,6 +128,16 @@ def test_bad_usage_of_thumbnail(run, options):
     assert run("decode", "jpeg.svs", "a.png", *options.split())[0] == 2
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_check_searches_an_archive(run, tmp_path, kind):
+    shutil.copytree("wsi", tmp_path / "all/wsi")
+    (tmp_path / "all/cut.j2k").write_bytes(Path("photo.j2k").read_bytes()[:-999])
+    archive = shutil.make_archive(tmp_path / "all", kind, tmp_path / "all")
+    status, out, errors = run("check", "--all", archive)
+    assert status == 1 and "1 bad of 7 files" in errors
+    assert re.fullmatch(rf"TruncatedError: '.*all.{kind}/(\./)?cut.j2k'.*\n", out)
+
+
 def test_check_all_decodes_other_codecs(run, tmp_path):
     for name in "jpeg.svs", "wsi/d.dcm", "photo.j2k":
         shutil.copy(name, tmp_path)

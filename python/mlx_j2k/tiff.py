@@ -20,7 +20,7 @@ from ._image import Image, placed
 from ._placements import Hints, StoredLevel
 from ._read.file import Location, place_of
 from ._read.opener import Opener
-from ._read.place import local
+from ._read.place import Place
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffFrame, TiffPage
@@ -71,12 +71,12 @@ class Tiles(Container):
         )
 
     @classmethod
-    def _of_every_page(cls, path: str) -> Iterator[Tiles | DecodeError]:
+    def _of_every_page(cls, place: Place) -> Iterator[Tiles | DecodeError]:
         """Each page of each level and series, or what is wrong with it."""
         require("tifffile")
         whole = cls.__new__(cls)
         with (
-            whole._opened(local(path), "Not valid TIFF") as stream,
+            whole._opened(place, "Not valid TIFF") as stream,
             parsed_tiff(stream) as file,
         ):
             for page, words in named_pages(file):

@@ -1,4 +1,4 @@
-"""`mlx-j2k check`: finds the bad images among files and folders."""
+"""`mlx-j2k check`: finds the bad images among files, folders and archives."""
 
 import argparse
 import math
@@ -12,8 +12,11 @@ from .._containers.base import Container, OtherCompressionError
 from .._errors import DecodeError, ReadError
 from .._extras import require
 from .._image import Image
+from .._read.file import File
+from ..archive import Members
+from ..dicom import Frames
 from ..tiff import Tiles
-from .files import contents, kind
+from .files import format_at, is_folder
 from .session import open_session
 from .terminal import printable
 
@@ -33,12 +36,12 @@ def check(args: argparse.Namespace) -> int:
     files = list_files(args.paths)
     if not files:
         raise ValueError("Found no JPEG 2000, DICOM or TIFF file.")
-    bad: set[str] = set()
+    bad: set[File] = set()
     skipped = samples = decoded = 0
-    batch: list[tuple[str, Image]] = []
+    batch: list[tuple[File, Image]] = []
 
-    def fail(path: str, error: Exception) -> None:
-        bad.add(path)
+    def fail(file: File, error: Exception) -> None:
+        bad.add(file)
         cause = PREFIX.sub(r"\1", str(error))
         tqdm.write(printable(f"{type(error).__name__}: {cause}"))
 
@@ -57,14 +60,14 @@ def check(args: argparse.Namespace) -> int:
         open_session(args) as decoder,
         tqdm(total=len(files), unit="file", leave=False, miniters=0) as bar,
     ):
-        for done, (path, named) in enumerate(files):
-            for image in every_image(path, args.all):
+        for done, (file, named) in enumerate(files):
+            for image in every_image(file, args.all):
                 if isinstance(image, OtherCompressionError) and not named:
                     skipped += 1
                 elif isinstance(image, DecodeError):
-                    fail(path, image)
+                    fail(file, image)
                 else:
-                    batch.append((path, image))
+                    batch.append((file, image))
                     samples += math.prod(image.shape)
                     if len(batch) == BATCH_IMAGES or samples >= BATCH_SAMPLES:
                         flush(done)
@@ -77,21 +80,31 @@ def check(args: argparse.Namespace) -> int:
     return bool(bad)
 
 
-def list_files(paths: Sequence[str]) -> list[tuple[str, bool]]:
+def list_files(paths: Sequence[str]) -> list[tuple[File, bool]]:
     """Each file to check, once, and whether the user named it."""
-    files: dict[tuple[str, str], tuple[str, bool]] = {}
+    files: dict[tuple[str, str], tuple[File, bool]] = {}
     for given in paths:
-        named = not os.path.isdir(given)
-        for path in [given] if named else search(given):
-            folder, name = os.path.split(path)
+        named = not is_folder(given)
+        for file in [File(given)] if named else filter(is_image, search(given)):
+            folder, name = os.path.split(file._place.name or "")
             key = os.path.realpath(folder), name
             if named or key not in files:
-                files[key] = path, named
+                files[key] = file, named
     return list(files.values())
 
 
-def search(path: str) -> Iterator[str]:
-    """The files of our formats in a folder, at any depth."""
+def is_image(file: File) -> bool:
+    """macOS leaves "._" files of metadata beside the real ones, with their suffixes."""
+    if os.path.basename(file._place.name or "").startswith("._"):
+        return False
+    return format_at(file) not in (None, "archive")
+
+
+def search(path: str) -> Iterator[File]:
+    """The files in a folder or an archive, at any depth."""
+    if not os.path.isdir(path):
+        yield from Members(path).values()
+        return
 
     def refuse(error: OSError) -> NoReturn:
         raise ReadError(f"Cannot list {error.filename}: {error.strerror}.")
@@ -104,18 +117,17 @@ def search(path: str) -> Iterator[str]:
             if (real := os.path.realpath(os.path.join(folder, name))) not in seen:
                 seen.add(real)
                 folders.append(name)
-        for name in sorted(names):
-            found = os.path.join(folder, name)
-            # macOS leaves "._" files of metadata beside the real ones.
-            if not name.startswith("._") and kind(found) not in (None, "archive"):
-                yield found
+        yield from (File(os.path.join(folder, name)) for name in sorted(names))
 
 
-def every_image(path: str, others: bool) -> Iterator[Image | DecodeError]:
+def every_image(file: File, others: bool) -> Iterator[Image | DecodeError]:
     """Each frame, or each tile of each page, or what is wrong with its header."""
     try:
-        is_tiff = kind(path) == "tiff"
-        pages = Tiles._of_every_page(path) if is_tiff else [contents(path)]
+        pages: Iterable[Page]
+        if (found := format_at(file)) == "tiff":
+            pages = Tiles._of_every_page(file._place)
+        else:
+            pages = [Frames(file) if found == "dicom" else [Image._of(file)]]
         for images in without_others(pages if others else map(only_j2k, pages)):
             if isinstance(images, DecodeError):
                 yield images

@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .._errors import UnsupportedError
+from .._errors import DecodeError, UnsupportedError
 from .._image import Image
+from .._read.file import File
 from .._read.formats import HEAD_BYTES, Format, format_of
+from .._read.stream import opened
 from .._slides.contents import NoSlideError
 from .._slides.slide import Slide
 from ..archive import Members
@@ -16,21 +18,21 @@ from ..sentinel2 import Product
 from ..tiff import Tiles
 
 
-def kind(path: str) -> Format | None:
+def format_at(file: File) -> Format | None:
+    """A file that cannot be read goes by its name."""
     head = b""
-    if os.path.isfile(path) and os.access(path, os.R_OK):
-        with open(path, "rb") as file:
-            head = file.read(HEAD_BYTES)
-    return format_of(head, path)
+    with suppress(DecodeError), opened(file._place) as (stream, _):
+        head = stream.read(HEAD_BYTES)
+    return format_of(head, file._place.name or "")
 
 
 def is_folder(path: str) -> bool:
     """An archive counts as one."""
-    return os.path.isdir(path) or kind(path) == "archive"
+    return os.path.isdir(path) or format_at(File(path)) == "archive"
 
 
 def product_in(path: str) -> Product | None:
-    """The Sentinel-2 product that a folder, a zip or an XML file is, if any."""
+    """The Sentinel-2 product that a folder, an archive or an XML file is, if any."""
     if os.path.isdir(path):
         names = [*os.listdir(path)]
     else:
@@ -44,15 +46,15 @@ def slide_in(path: str) -> Slide | None:
     if is_folder(path) and not product_in(path):
         with suppress(NoSlideError):
             return Slide(path)
-    elif kind(path) == "tiff":
+    elif format_at(File(path)) == "tiff":
         with suppress(UnsupportedError):  # then Tiles reads its first plane
             return Slide(path)
     return None
 
 
 def contents(path: str, level: int = 0) -> Sequence[Image]:
-    name = kind(path)
-    if name == "tiff":
+    found = format_at(File(path))
+    if found == "tiff":
         return Tiles(path, level)
     if level:
         raise ValueError(
@@ -63,7 +65,7 @@ def contents(path: str, level: int = 0) -> Sequence[Image]:
         return [product.image()]
     if is_folder(path):
         return Series(path)
-    return Frames(path) if name == "dicom" else [Image._of(path)]
+    return Frames(path) if found == "dicom" else [Image._of(path)]
 
 
 def whole(images: Sequence[Image]) -> Image | Sequence[Image]:

@@ -75,7 +75,7 @@ def parser() -> argparse.ArgumentParser:
     add("--force", action="store_true", help="overwrite the output if it exists")
 
     add = command(check, session)
-    add("paths", nargs="+", help="files, or folders to search")
+    add("paths", nargs="+", help="files, or folders and archives to search")
     add("--all", action="store_true", help="decode JPEG and other codecs too")
 
     command(doctor)
