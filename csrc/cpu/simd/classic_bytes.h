@@ -9,9 +9,9 @@ using Halves = Vector<u16>;
 
 // Constants and tables are never written, but are not const either: there are
 // more of them than registers, and GCC would keep rebuilding or spilling them
-// instead of reading them where they are.
+// instead of reading them where they are. Being hidden saves an indirection.
 template <int BYTE>
-inline constinit Bytes kAll = Bytes{} + u8(BYTE);
+[[gnu::visibility("hidden")]] inline constinit Bytes kAll = Bytes{} + u8(BYTE);
 
 // Likewise, makes the compiler forget what it has loaded.
 J2K_INLINE void forget_loads() {
@@ -137,7 +137,8 @@ J2K_INLINE Bytes keep(Mask mask, Bytes a) {
 
 // SIZE bytes to look up: 16 or 48. x86 has them in slices of 16 and looks in
 // all up to that of the index, so each holds its difference from the last.
-template <u32 SIZE = 16>
+// The entries before FIRST, which is 0 or 32, are known to be 0.
+template <u32 SIZE = 16, u32 FIRST = 0>
 class Table {
  public:
   template <class F>
@@ -158,6 +159,7 @@ class Table {
       return slice(0, index);
     } else {
 #if defined(J2K_X86)
+      if (FIRST == 32) return slice(2, index - kAll<32>);
       return slice(0, index) ^ slice(1, index - kAll<16>) ^
              slice(2, index - kAll<32>);
 #else
@@ -205,6 +207,15 @@ J2K_INLINE Halves narrow(Words low, Words high) {
   return Halves(J2K_X86(packus_epi32)(Native(low), Native(high)));
 #else
   return vuzp1q_u16(Halves(low), Halves(high));
+#endif
+}
+
+// The top bits of the same lanes, whatever their values.
+J2K_INLINE Mask top_bit(Halves low, Halves high) {
+#if defined(J2K_X86)
+  return top_bit(narrow(low, high));
+#else
+  return top_bit(vuzp2q_u8(Bytes(low), Bytes(high)));
 #endif
 }
 

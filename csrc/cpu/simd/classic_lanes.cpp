@@ -103,7 +103,8 @@ class ClassicGroupDecoder {
   void reset_contexts(Mask lanes) {
     for (u32 i = 0; i < std::size(contexts_); ++i) {
       u32 state = initial_state(i == kIsolated ? 0 : i == kRun ? u32(RUN) : 1);
-      contexts_[i] = select(lanes, Bytes{} + u8(state + 1), contexts_[i]);
+      contexts_[i] =
+          select(lanes, Bytes{} + u8(lane_state(state)), contexts_[i]);
     }
   }
 

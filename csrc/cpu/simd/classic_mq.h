@@ -7,38 +7,41 @@
 
 namespace j2k::cpu::J2K_SIMD::classic {
 
-// A context is a byte: the MPS in bit 7, and one of these states or 1 plus one
-// of the standard's. An IDLE lane decides 0 and changes nothing. RAW halves the
-// interval, so that its decisions are the coded bits themselves.
+// A context is a byte, with the MPS in bit 7 and a state below it. An IDLE lane
+// decides 0 and changes nothing. RAW halves the interval, so that its decisions
+// are the coded bits themselves.
 enum State : u32 { IDLE = 0, RAW = 47, MPS = 128 };
+
+// The other states are those of Table C.2, less the uniform one. They are
+// numbered so that an MPS leads from each of the first 32 to the next.
+constexpr u32 lane_state(u32 standard) {
+  return (standard + 32) % 46 + 1;
+}
 
 struct StateFields {
   u32 qe;
-  u32 mps_change, lps_change; // to XOR the context with
+  u32 after_mps, after_lps; // what is added to the context, less 1
 };
 
-template <class F>
-constexpr Table<48> state_table(F field) {
-  return Table<48>([=](u32 state) {
+template <u32 FIRST = 0, class F>
+constexpr Table<48, FIRST> state_table(F field) {
+  return Table<48, FIRST>([=](u32 state) {
     if (state == IDLE) return field(StateFields{0, 0, 0});
-    if (state == RAW) return field(StateFields{0x4000, 0, 0});
-    u32 entry = MQ_STATES[state - 1];
-    u32 after_mps = (entry >> 8 & 63) + 1;
-    u32 after_lps = (entry >> 1 & 63) + 1 + (entry & 1) * MPS;
+    if (state == RAW) return field(StateFields{0x4000, 255, 255});
+    u32 entry = MQ_STATES[(state + 13) % 46];
+    u32 after_mps = lane_state(entry >> 8 & 63);
+    u32 after_lps = lane_state(entry >> 1 & 63) + (entry & 1) * MPS;
     return field(
-        StateFields{entry >> 16, after_mps ^ state, after_lps ^ state});
+        StateFields{entry >> 16, after_mps - state - 1, after_lps - state - 1});
   });
 }
 
 inline constinit auto kQeHigh = state_table([](auto s) { return s.qe >> 8; });
 inline constinit auto kQeLow = state_table([](auto s) { return s.qe; });
-inline constinit auto kMpsChange =
-    state_table([](auto s) { return s.mps_change; });
-inline constinit auto kLpsChange =
-    state_table([](auto s) { return s.lps_change; });
-inline constinit auto kSmallQeZeros = state_table([](auto s) {
-  return s.qe < 0x1000 ? std::countl_zero(u16(s.qe | 1)) : 15;
-});
+inline constinit auto kAfterMps =
+    state_table<32>([](auto s) { return s.after_mps; });
+inline constinit auto kAfterLps =
+    state_table([](auto s) { return s.after_lps; });
 
 // Where the lanes read, in bits from the start of one buffer.
 struct Readers {
@@ -55,6 +58,9 @@ struct Readers {
 // The registers have 16 bits, and so take two vectors. C is continued by 16
 // bits of input, of which `held_` are there. All lanes are refilled together,
 // once one of them has shifted in more than it held.
+//
+// A decision leaves its renormalisation to the next one. That puts it after the
+// choice of the next context, so that a processor can work on both at once.
 class MqLanes {
  public:
   explicit MqLanes(Readers& readers) : readers_(&readers) {
@@ -75,25 +81,21 @@ class MqLanes {
 
   // Decodes with `context` and updates it. The decision is in the top bit.
   J2K_INLINE Bytes decide(Bytes& context) {
+    renormalise();
     const Bytes state = context & kAll<63>;
-    Bytes lps = subdivide(kQeHigh[state], kQeLow[state]);
-    Bytes decision = context ^ lps, shift = renormalise(kSmallQeZeros[state]);
-    Bytes change = select(top_bit(lps), kLpsChange[state], kMpsChange[state]);
-    context = select(is_zero(shift), context, context ^ change);
-#if defined(J2K_NEON) // or Clang spills the tables, to use them after the
-                      // refill
-    asm volatile("" : "+w"(context));
-#endif
-    consume(shift);
+    const Bytes lps = subdivide(kQeHigh[state], kQeLow[state]);
+    const Bytes decision = context ^ lps;
+    Bytes step = select(top_bit(lps), kAfterLps[state], kAfterMps[state]);
+    Mask normal = top_bit(a_[0], a_[1]);
+    context = select(normal, context, context + kAll<1> + step);
     return decision;
   }
 
   J2K_INLINE Mask decide_uniform(Mask lanes) {
     constexpr u32 kQe = MQ_STATES[initial_state(UNIFORM)] >> 16;
-    Bytes lps =
-        subdivide(keep(lanes, kAll<kQe / 256>), keep(lanes, kAll<kQe % 256>));
-    consume(renormalise(kAll<15>));
-    return top_bit(lps);
+    renormalise();
+    return top_bit(
+        subdivide(keep(lanes, kAll<kQe / 256>), keep(lanes, kAll<kQe % 256>)));
   }
 
  private:
@@ -116,17 +118,33 @@ class MqLanes {
     return narrow(lps[0], lps[1]);
   }
 
-  // Returns the shifts. An A below 0x1000 can only be Qe.
-  J2K_INLINE Bytes renormalise([[maybe_unused]] Bytes small_qe_zeros) {
+  // On x86, an A below 0x100 is rare enough to take several turns. It moves by
+  // 7 in each, and this mark on its shift makes it look like a need for input.
+  static constexpr u8 kUnfinished = 64;
+
+  J2K_INLINE void renormalise() {
+    Bytes shift = shift_left();
+    while (any(top_bit(held_ -= shift))) [[unlikely]] {
+      held_ += shift & kAll<kUnfinished>;
+      refill();
+      if (!any(has<kUnfinished>(shift))) break;
+      shift = shift_left();
+    }
+  }
+
+  // Shifts until A has its top bit, and returns by how much.
+  J2K_INLINE Bytes shift_left() {
 #if defined(J2K_X86) // which multiplies sooner than it shifts
-    static constinit Table<> kZeros{15, 3, 2, 2, 1, 1, 1, 1};
-    static constinit Table<> kLow([](u32 i) { return 1 << i; });
-    static constinit Table<> kHigh([](u32 i) { return 1 << i >> 8; });
-    Bytes shift =
-        lesser(kZeros[narrow(a_[0] >> 12, a_[1] >> 12)], small_qe_zeros);
-    Bytes low = kLow[shift], high = kHigh[shift];
+    static constinit Table<> kByUpper{127, 3, 2, 2, 1, 1, 1, 1};
+    static constinit Table<> kByLower(
+        [](u8 i) { return i ? std::countl_zero(i) : 7 + kUnfinished; });
+    static constinit Table<> kPowers([](u32 i) { return 1 << i; });
+    // An index that has its top bit finds 0.
+    Bytes high = narrow(Halves(Shorts(a_[0]) >> 8), Halves(Shorts(a_[1]) >> 8));
+    Bytes shift = lesser(kByUpper[down(high, 4) & kAll<15>], kByLower[high]);
+    Bytes power = kPowers[shift];
     unrolled<2>([&](auto i) J2K_LAMBDA {
-      Halves factor = Halves(interleave<i>(low, high));
+      Halves factor = Halves(interleave<i>(power, Bytes{}));
       auto carried = J2K_X86(mulhi_epu16)(Native(input_[i]), Native(factor));
       a_[i] *= factor;
       c_[i] = c_[i] * factor | Halves(carried);
@@ -144,13 +162,6 @@ class MqLanes {
     });
     return narrow(shift[0], shift[1]);
 #endif
-  }
-
-  J2K_INLINE void consume(Bytes shift) {
-    held_ -= shift;
-    if (any(top_bit(held_))) [[unlikely]] {
-      refill();
-    }
   }
 
   // Four bytes hold 25 bits from any position.

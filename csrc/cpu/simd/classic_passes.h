@@ -99,7 +99,7 @@ class LiveColumn {
   // and vertical neighbours make a key: 4h + v, or 4v + h in HL, or 11 + h + v
   // in HH. That names a stretch of kChoices, along which each diagonal one
   // moves.
-  template <u32 ROW, class... Runs>
+  template <Pass PASS, u32 ROW, class... Runs>
   J2K_INLINE Bytes
   decide_zero(MqLanes& mq, Contexts& contexts, Mask lanes, Runs... runs) const {
     static constinit Table<> kFirst{0, 3, 6, 0, 4, 8, 8, 0,
@@ -113,8 +113,12 @@ class LiveColumn {
     Bytes key = (h & settings_.h_weight) + settings_.zero_offset +
                 (v & settings_.v_weight);
     Bytes choice = keep(lanes, kChoices[lesser(kFirst[key] + d, kLast[key])]);
-    return decide_among<8>(
-        mq, contexts, choice, is_zero(choice) & lanes, runs...);
+    if constexpr (PASS == PROPAGATE) { // which visits no isolated sample
+      return decide_among<8>(mq, contexts, choice);
+    } else {
+      return decide_among<8>(
+          mq, contexts, choice, is_zero(choice) & lanes, runs...);
+    }
   }
 
   // Makes the sample significant in these lanes, and decodes its sign.
@@ -181,7 +185,8 @@ J2K_INLINE void propagate(
       Mask lanes = has<2 << row>(due);
       if (!any(lanes)) return;
 
-      Mask found = top_bit(column.decide_zero<row>(mq, contexts, lanes));
+      Mask found =
+          top_bit(column.decide_zero<PROPAGATE, row>(mq, contexts, lanes));
       if (!any(found)) return;
       if (row < 3) due |= keep(found, open & kAll<4 << row>);
       column.set_significant<row>(mq, contexts, found);
@@ -240,7 +245,7 @@ J2K_INLINE void clean_up(
     LiveColumn column(at, settings);
     Bytes first{};
     if (Mask lanes = has<2>(due); any(lanes)) {
-      first = column.decide_zero<0>(mq, contexts, lanes, run);
+      first = column.decide_zero<CLEANUP, 0>(mq, contexts, lanes, run);
     } else if (any(run)) {
       first = decide_among<0>(mq, contexts + kRun, Bytes{}, run);
     }
@@ -258,7 +263,7 @@ J2K_INLINE void clean_up(
     unrolled<4>([&](auto row) J2K_LAMBDA {
       Mask found = has<2 << row>(known);
       if (Mask lanes = has<2 << row>(due); row > 0 && any(lanes)) {
-        found |= top_bit(column.decide_zero<row>(mq, contexts, lanes));
+        found |= top_bit(column.decide_zero<CLEANUP, row>(mq, contexts, lanes));
       }
       if (any(found)) column.set_significant<row>(mq, contexts, found);
     });

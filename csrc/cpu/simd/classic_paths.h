@@ -65,8 +65,14 @@ class Reconstruction {
       }
     };
     if (columns % kLanes<T> == 0) {
-      for (u32 y = 0; y < rows; ++y)
+      for (u32 y = 0; y < rows; ++y) {
+        // Lanes write too many blocks at once for a processor to foresee.
+        if (area.y1 < job_.block->height) {
+          prefetch(
+              out, (y + rows) * pitch * sizeof(Out), columns * sizeof(Out));
+        }
         convert(out + y * pitch, y * width, columns);
+      }
       return;
     }
     Out all[4096 + kLanes<T>];
