@@ -18,8 +18,8 @@ void in_rounds(nb::handle fetch, const std::function<void(Attempt&)>& task) {
 }
 
 // The fields of Values, as `Values` in _placements.py has them.
-using Table = nb::ndarray<const i32, nb::ndim<1>, nb::c_contig>;
-using PyValues = std::tuple<double, double, double, double, Table, i32>;
+using Entries = nb::ndarray<const i32, nb::ndim<1>, nb::c_contig>;
+using PyValues = std::tuple<double, double, double, double, Entries, i32>;
 
 void make_hints(
     Hints* self, Color color, std::optional<bool> is_signed, u32 bytes,

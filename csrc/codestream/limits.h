@@ -13,11 +13,9 @@ class Limits {
    public:
     Counter(u64 limit, const char* what) : base_(limit), what_(what) {}
 
-    // Several threads may call it at once.
     void charge(u64 count) {
       u64 limit = min(base_ + extra_, u64(1) << 30);
-      if (count > limit ||
-          __atomic_add_fetch(&used_, count, __ATOMIC_RELAXED) > limit) {
+      if (count > limit || add(count) > limit) {
         fail(
             Fault::Limit, "it has more than ", limit, " ", what_,
             "; raise max_samples, which this limit follows");
@@ -26,8 +24,16 @@ class Limits {
 
     void raise(u64 extra) { extra_ = max(extra_, extra); }
     void reset() { used_ = 0; }
+    // Lets several threads charge it at once, which makes each charge slower.
+    void share() { is_shared_ = true; }
 
    private:
+    u64 add(u64 count) {
+      if (!is_shared_) return used_ += count;
+      return __atomic_add_fetch(&used_, count, __ATOMIC_RELAXED);
+    }
+
+    bool is_shared_ = false;
     u64 base_, extra_ = 0, used_ = 0;
     const char* what_;
   };

@@ -1,5 +1,8 @@
 #include "codestream/packet_header.h"
 
+#include <array>
+
+#include "codestream/header_bits.h"
 #include "common/rect.h"
 #include "portable/style.h"
 
@@ -7,51 +10,58 @@ namespace j2k {
 namespace {
 
 u32 floor_log2(u32 x) {
-  return 31 - clz32(x);
+  return 31 - clz32(x | 1);
 }
 
-// Level 0 holds the leaves. A precinct is at most 2^13 blocks across.
+// The two tag trees of T.800 B.10.2. Level 0 holds the leaves. A precinct is at
+// most 2^13 blocks across.
 class TagTrees {
  public:
   explicit TagTrees(const BlockGrid& grid) {
     TagNode* nodes = grid.nodes;
+    u32 level = 0;
     for (u32 x = grid.columns, y = grid.rows;;
          x = (x + 1) / 2, y = (y + 1) / 2) {
-      levels_[count_] = nodes, widths_[count_++] = x;
+      levels_[level] = nodes, widths_[level++] = x;
       if (x == 1 && y == 1) break;
       nodes += x * y;
     }
+    levels_[level] = &above_root_, widths_[level] = 0;
   }
 
-  // The highest level at which this block is known not to be included by
-  // `layer`, or kNone if it is.
-  u32 excluded(HeaderBits& bits, u32 x, u32 y, u32 layer) {
-    u16 floor = 0;
-    for (u32 level = count_; level--;) {
-      TagNode& n = node(level, x, y);
-      floor = n.layer = max(n.layer, floor);
-      while (!n.layer_known && floor <= layer) {
-        n.layer_known = bits.bit();
-        if (!n.layer_known) floor = ++n.layer;
+  // For a block that no earlier layer has included. Returns the highest level
+  // at which `layer` is known not to include it either. If it does include it,
+  // this sets the block's missing planes and returns kNone.
+  u32 read(HeaderBits& bits, u32 x, u32 y, u32 layer, CodedBlock& block) {
+    // Only the nodes below the first that is wholly known have any bits.
+    TagNode* path[16];
+    u32 depth = 0;
+    for (path[0] = &node(0, x, y); path[depth]->known != TagNode::Both;) {
+      ++depth, path[depth] = &node(depth, x, y);
+    }
+    u32 floor = path[depth]->layer, planes = path[depth]->planes;
+    for (u32 level = depth; level--;) {
+      TagNode& n = *path[level];
+      floor = max<u32>(n.layer, floor);
+      while (n.known == TagNode::Nothing && floor <= layer) {
+        if (bits.take(1)) {
+          n.known = TagNode::Layer;
+        } else {
+          ++floor;
+        }
       }
+      n.layer = u16(floor);
       if (floor > layer) return level;
     }
-    return kNone;
-  }
-
-  u8 missing_planes(HeaderBits& bits, u32 x, u32 y) {
-    u8 value = 0;
-    for (u32 level = count_; level--;) {
-      TagNode& n = node(level, x, y);
-      if (!n.planes_known) {
-        while (!bits.bit()) {
-          if (!++value) fail(Fault::Corrupt, "a code-block has no bit-planes");
-        }
-        n.planes = value, n.planes_known = true;
+    for (u32 level = depth; level--;) {
+      for (u32 run = 32; run == 32 && planes < 256;) {
+        planes += run = bits.take_run(0, 32);
       }
-      value = n.planes;
+      if (planes > 255) fail(Fault::Corrupt, "a code-block has no bit-planes");
+      path[level]->planes = u8(planes), path[level]->known = TagNode::Both;
     }
-    return value;
+    block.missing_planes = u8(planes);
+    return kNone;
   }
 
  private:
@@ -60,15 +70,33 @@ class TagTrees {
   }
 
   TagNode* levels_[16];
-  u32 widths_[16], count_ = 0;
+  u32 widths_[16];
+  TagNode above_root_{0, 0, TagNode::Both};
 };
 
+// T.800 Table B.4, by the next nine bits: the count, and the code's length.
+constexpr auto kPassCounts = [] {
+  std::array<std::array<u8, 2>, 512> table{};
+  for (u32 i = 0; i < 512; ++i) {
+    if (i < 0b100000000) {
+      table[i] = {1, 1};
+    } else if (i < 0b110000000) {
+      table[i] = {2, 2};
+    } else if (i < 0b111100000) {
+      table[i] = {u8(3 + (i >> 5 & 3)), 4};
+    } else {
+      table[i] = {u8(6 + (i & 31)), 9};
+    }
+  }
+  return table;
+}();
+
 u32 read_pass_count(HeaderBits& bits) {
-  if (!bits.bit()) return 1;
-  if (!bits.bit()) return 2;
-  if (u32 n = bits.take(2); n < 3) return 3 + n;
-  if (u32 n = bits.take(5); n < 31) return 6 + n;
-  return 37 + bits.take(7);
+  u32 count = bits.take_code([](u64 word) {
+    auto [value, length] = kPassCounts[word >> 55];
+    return HeaderBits::Code{value, length};
+  });
+  return count < 37 ? count : count + bits.take(7);
 }
 
 // Reads the length fields of one block in one packet.
@@ -76,16 +104,18 @@ class Lengths {
  public:
   Lengths(
       HeaderBits& bits, CodedBlock& block, u32 layer,
-      std::vector<Contribution>& contributions)
+      Table<Contribution>& contributions)
       : bits_(bits), block_(block), layer_(layer), out_(contributions) {}
 
   void read(u32 style) {
     u32 end = block_.passes + read_pass_count(bits_);
     if (end > 255) fail(Fault::Corrupt, "a code-block has ", end, " passes");
-    while (bits_.bit()) {
-      if (++block_.length_bits > 32) fail_as_too_long();
-    }
+    block_.length_bits += u8(bits_.take_run(1, 33u - block_.length_bits));
+    if (block_.length_bits > 32) fail_as_too_long();
     if (!(style & HT)) block_.coder = CodedBlock::Classic;
+    if (!(style & (HT | BYPASS | TERMINATE))) { // it has only one segment
+      return add(end - block_.passes, 0, field(end - block_.passes));
+    }
     if (block_.coder == CodedBlock::Undecided) find_coder(end, style & MIXED);
     while (block_.passes < end) {
       u32 pass = block_.passes, count = end - pass, segment = 0;
@@ -136,26 +166,46 @@ class Lengths {
   void add(u32 passes, u32 segment, u32 size) {
     u32 index = u32(out_.size());
     block_.passes = u8(block_.passes + passes);
-    out_.push_back({0, size, kNone, u16(layer_), block_.passes, u8(segment)});
-    (block_.last == kNone ? block_.first : out_[block_.last].next) = index;
+    out_.emplace_back() = {0,           size,          kNone,
+                           u16(layer_), block_.passes, u8(segment)};
+    if (block_.last == kNone) {
+      block_.first = index;
+    } else {
+      out_[block_.last].next = index;
+    }
     block_.last = index;
   }
 
   HeaderBits& bits_;
   CodedBlock& block_;
   u32 layer_;
-  std::vector<Contribution>& out_;
+  Table<Contribution>& out_;
 };
 
-} // namespace
-
-void HeaderBits::refill() {
-  if (!rest_.size) fail(fault_, "the data ends inside a packet header");
-  auto bytes = reader_.view_from(rest_.offset, 1);
-  u64 size = min<u64>(bytes.size(), rest_.size);
-  next_ = bytes.data(), end_ = next_ + size;
-  rest_ = {rest_.offset + size, rest_.size - size};
+void read_band_header(
+    HeaderBits& bits, const BlockGrid grid, u32 layer, u32 style,
+    Table<Contribution>& contributions) {
+  const auto [columns, rows, blocks, nodes] = grid;
+  TagTrees trees(grid);
+  // Whole subtrees are skipped, so that the time follows the bits.
+  for (u32 y = 0, lowest; y < rows; y = ((y >> lowest) + 1) << lowest) {
+    lowest = 16;
+    for (u32 x = 0, level; x < columns; x = ((x >> level) + 1) << level) {
+      bits.top_up();
+      CodedBlock& block = blocks[y * columns + x];
+      level = !block.passes  ? trees.read(bits, x, y, layer, block)
+              : bits.take(1) ? kNone
+                             : 0;
+      if (level == kNone) {
+        level = 0;
+        Lengths(bits, block, layer, contributions).read(style);
+      }
+      lowest = min(lowest, level);
+    }
+  }
 }
+
+} // namespace
 
 u32 tag_nodes(u32 columns, u32 rows) {
   u32 count = columns * rows;
@@ -166,28 +216,20 @@ u32 tag_nodes(u32 columns, u32 rows) {
   return count;
 }
 
-void read_band_header(
-    HeaderBits& bits, const BlockGrid& grid, u32 layer, u32 style,
-    std::vector<Contribution>& contributions) {
-  TagTrees trees(grid);
-  // Whole subtrees are skipped, so that the time follows the bits.
-  for (u32 y = 0, lowest; y < grid.rows; y = ((y >> lowest) + 1) << lowest) {
-    lowest = 16;
-    for (u32 x = 0, level; x < grid.columns; x = ((x >> level) + 1) << level) {
-      CodedBlock& block = grid.blocks[y * grid.columns + x];
-      level = !block.passes ? trees.excluded(bits, x, y, layer)
-              : bits.bit()  ? kNone
-                            : 0;
-      if (level == kNone) {
-        level = 0;
-        if (!block.passes) {
-          block.missing_planes = trees.missing_planes(bits, x, y);
-        }
-        Lengths(bits, block, layer, contributions).read(style);
-      }
-      lowest = min(lowest, level);
+[[gnu::flatten]] u64 read_packet_header(
+    Reader& reader, Extent extent, Fault fault,
+    const std::function<PrecinctState()>& state,
+    Table<Contribution>& contributions) {
+  HeaderBits::Bytes bytes(reader, extent, fault);
+  HeaderBits bits(bytes);
+  if (bits.take(1)) {
+    auto [bands, layer, style] = state();
+    for (const BlockGrid& grid : bands) {
+      if (grid.columns)
+        read_band_header(bits, grid, layer, style, contributions);
     }
   }
+  return bits.finish();
 }
 
 } // namespace j2k

@@ -1,55 +1,12 @@
 // The contents of a packet header (T.800 B.10, T.814 B.2 and B.3).
 #pragma once
 
+#include "common/table.h"
 #include "read/reader.h"
 
 namespace j2k {
 
 inline constexpr u32 kNone = 0xFFFFFFFF;
-
-// Reads a header's bits from the top down. A byte after FF has seven.
-class HeaderBits {
- public:
-  // `fault` is what running out of `extent` means.
-  HeaderBits(Reader& reader, Extent extent, Fault fault)
-      : reader_(reader), rest_(extent), fault_(fault) {}
-
-  u32 bit() {
-    if (!count_) next_byte();
-    return byte_ >> --count_ & 1;
-  }
-
-  u32 take(u32 n) {
-    u64 value = 0;
-    while (n > count_) {
-      value = value << count_ | (byte_ & ((1u << count_) - 1));
-      n -= count_;
-      next_byte();
-    }
-    count_ -= n;
-    return u32(value << n | (byte_ >> count_ & ((1u << n) - 1)));
-  }
-
-  // Returns the position after the header.
-  u64 finish() {
-    if (byte_ == 0xFF) next_byte();
-    return rest_.offset - u64(end_ - next_);
-  }
-
- private:
-  void next_byte() {
-    if (next_ == end_) refill();
-    count_ = byte_ == 0xFF ? 7 : 8;
-    byte_ = *next_++;
-  }
-  void refill();
-
-  Reader& reader_;
-  Extent rest_;
-  Fault fault_;
-  const u8 *next_ = nullptr, *end_ = nullptr;
-  u32 byte_ = 0, count_ = 0;
-};
 
 // One packet's share of one codeword segment of a block.
 struct Contribution {
@@ -75,7 +32,7 @@ struct CodedBlock {
 struct TagNode {
   u16 layer = 0;
   u8 planes = 0;
-  bool layer_known : 1 = false, planes_known : 1 = false;
+  enum Known : u8 { Nothing, Layer, Both } known = Nothing;
 };
 
 // A precinct's blocks in one band, in raster order, and their tag trees.
@@ -87,9 +44,18 @@ struct BlockGrid {
 
 u32 tag_nodes(u32 columns, u32 rows);
 
-// Appends the packet's contributions to this band, without their offsets.
-void read_band_header(
-    HeaderBits& bits, const BlockGrid& grid, u32 layer, u32 style,
-    std::vector<Contribution>& contributions);
+// What the next header of a precinct goes on from.
+struct PrecinctState {
+  std::span<const BlockGrid> bands;
+  u32 layer, style;
+};
+
+// Appends the packet's contributions, without their offsets, and returns the
+// position after its header. `fault` is what running out of `extent` means.
+// `state` is asked only if the packet is not empty.
+u64 read_packet_header(
+    Reader& reader, Extent extent, Fault fault,
+    const std::function<PrecinctState()>& state,
+    Table<Contribution>& contributions);
 
 } // namespace j2k

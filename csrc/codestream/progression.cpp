@@ -1,5 +1,3 @@
-#include <tuple>
-
 #include "codestream/geometry.h"
 
 namespace j2k {
@@ -63,7 +61,8 @@ std::vector<u32> packet_order(
       }
     }
     std::ranges::sort(entries, {}, [](const Entry& e) {
-      return std::tuple(e.major, e.y, e.x, e.precinct);
+      return __uint128_t(u64(e.major) << 32 | e.y) << 64 | u64(e.x) << 32 |
+             e.precinct;
     });
 
     // The orders differ in how long a run of precincts each layer visits.

@@ -17,9 +17,8 @@ bool is_cut_sop(Reader& reader, Extent rest) {
   return rest.size && rest.size < 6 && number_at(reader, rest.offset, 2) == SOP;
 }
 
-template <class T>
-size_t bytes_of(const std::vector<T>& v) {
-  return v.capacity() * sizeof(T);
+size_t bytes_of(const auto& vector) {
+  return vector.capacity() * sizeof(vector[0]);
 }
 
 } // namespace
@@ -39,10 +38,21 @@ Tile::Tile(
   }
   for (u32 precinct : order_) ++precincts_[precinct].packets;
   if (data_.packet_headers) packed_.size = data_.packet_headers->size();
-  // Growing these step by step would be much of a small tile's parse.
-  blocks_.reserve(min<u32>(4 * geometry_.precincts, 128));
-  nodes_.reserve(2 * blocks_.capacity());
-  contributions_.reserve(blocks_.capacity());
+}
+
+// Growing the tables step by step would be much of a parse. So this guesses
+// their sizes from the areas, but believes no more than the data could code.
+void Tile::reserve(u64 precincts_wanted) {
+  u64 blocks = 0;
+  for (const Resolution& res : geometry_.resolutions) {
+    u64 own = res.band(3).cells(res.block_x, res.block_y).area();
+    blocks += (res.end_band() - res.first_band()) * min<u64>(own, 1 << 20);
+  }
+  blocks = min({blocks, u64(1) << 18, 64 * data_.bytes()});
+  if (precincts_wanted < precincts_.size()) blocks = min<u64>(blocks, 128);
+  blocks_.reserve(blocks + blocks / 8);
+  nodes_.reserve(2 * blocks);
+  contributions_.reserve(min(blocks, data_.bytes()));
 }
 
 size_t Tile::bytes() const {
@@ -60,6 +70,7 @@ std::optional<Error> Tile::parse(
     return precincts_[i].parsed >= min<u32>(layers, precincts_[i].packets);
   };
   bool fresh = !packets_parsed_ && !failure_ && packets_.empty();
+  if (fresh) reserve(wanted.precincts.size());
   if (fresh && !data_.packet_headers &&
       (wanted.precincts.size() < precincts_.size() ||
        layers < geometry_.layout.layers ||
@@ -218,10 +229,10 @@ void Tile::read_packet(
   }
   if (layout.sop || !packed) skip_marker(reader, body, SOP, 6);
   size_t first = contributions_.size();
+  auto state = [&] { return state_of(index, limits); };
   auto header = [&](Reader& from, Extent& rest) {
-    HeaderBits bits(from, rest, overrun);
-    if (bits.bit()) read_header(bits, index, limits);
-    u64 end = bits.finish();
+    u64 end = read_packet_header(
+        from, rest, overrun, std::ref(state), contributions_);
     rest = {end, rest.end() - end};
     if (layout.eph && !skip_marker(from, rest, EPH, 2)) {
       fail(
@@ -243,37 +254,36 @@ void Tile::read_packet(
   }
 }
 
-void Tile::read_header(HeaderBits& bits, u32 index, Limits& limits) {
+// A precinct gets its blocks with its first packet that is not empty.
+PrecinctState Tile::state_of(u32 index, Limits& limits) {
   Precinct& precinct = precincts_[index];
   const Resolution& res = geometry_.resolutions[precinct.resolution];
   u32 place = index - res.first_precinct, across = res.precincts.width();
   u32 x = res.precincts.x0 + place % across;
   u32 y = res.precincts.y0 + place / across;
-  BlockGrid grids[4];
-  u32 blocks = 0, nodes[5] = {};
-  for (u32 band = res.first_band(); band < res.end_band(); ++band) {
-    Rect cells = res.blocks(band, x, y);
-    grids[band] = {cells.width(), cells.height(), nullptr, nullptr};
+  auto grids = std::span(grids_).first(res.end_band() - res.first_band());
+  u32 blocks = 0, nodes[4] = {};
+  for (u32 i = 0; i < grids.size(); ++i) {
+    Rect cells = res.blocks(res.first_band() + i, x, y);
+    grids[i].columns = cells.width(), grids[i].rows = cells.height();
     blocks += u32(cells.area());
-    nodes[band + 1] = nodes[band] + tag_nodes(cells.width(), cells.height());
+    nodes[i + 1] = nodes[i] + tag_nodes(cells.width(), cells.height());
   }
   if (precinct.first_block == kNone) {
     limits.parsed_blocks.charge(blocks);
     precinct.first_block = u32(blocks_.size());
     precinct.first_node = u32(nodes_.size());
     blocks_.resize(blocks_.size() + blocks);
-    nodes_.resize(nodes_.size() + nodes[res.end_band()]);
+    nodes_.resize(nodes_.size() + nodes[grids.size()]);
+  }
+  CodedBlock* next = blocks_.data() + precinct.first_block;
+  for (u32 i = 0; i < grids.size(); ++i) {
+    grids[i].blocks = next;
+    grids[i].nodes = nodes_.data() + precinct.first_node + nodes[i];
+    next += grids[i].columns * grids[i].rows;
   }
   u32 style = geometry_.components[res.component].coding->style;
-  CodedBlock* next = blocks_.data() + precinct.first_block;
-  for (u32 band = res.first_band(); band < res.end_band(); ++band) {
-    BlockGrid& grid = grids[band];
-    if (!grid.columns) continue;
-    grid.blocks = next;
-    grid.nodes = nodes_.data() + precinct.first_node + nodes[band];
-    read_band_header(bits, grid, precinct.parsed, style, contributions_);
-    next += grid.columns * grid.rows;
-  }
+  return {grids, precinct.parsed, style};
 }
 
 } // namespace j2k

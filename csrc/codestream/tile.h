@@ -58,6 +58,7 @@ class Tile {
     bool broken = false;
   };
 
+  void reserve(u64 precincts_wanted);
   void index_packets(Reader& reader);
   u64 header_guess(u32 precinct, const WantedPackets& wanted) const;
   bool want_indexed(Reader& reader, const WantedPackets& wanted);
@@ -67,7 +68,7 @@ class Tile {
   bool parse_indexed(Reader& reader, u32 precinct, Limits& limits);
   bool try_packet(Reader& reader, u32 precinct, Extent& body, Limits& limits);
   void read_packet(Reader& reader, u32 precinct, Extent& body, Limits& limits);
-  void read_header(HeaderBits& bits, u32 precinct, Limits& limits);
+  PrecinctState state_of(u32 precinct, Limits& limits);
 
   u32 index_;
   TileData data_;
@@ -75,9 +76,10 @@ class Tile {
   Geometry geometry_;
   std::vector<u32> order_;
   std::vector<Precinct> precincts_;
-  std::vector<CodedBlock> blocks_;
-  std::vector<TagNode> nodes_;
-  std::vector<Contribution> contributions_;
+  Table<CodedBlock> blocks_;
+  Table<TagNode> nodes_;
+  Table<Contribution> contributions_;
+  std::array<BlockGrid, 3> grids_; // of the packet that is being parsed
   u64 packets_parsed_ = 0;
   std::optional<Error> failure_;
 

@@ -120,7 +120,7 @@ void SubBatch::decode_ht(std::span<BlockJob> jobs) {
   schedule_.kernels.decode_ht(jobs, corrupt);
   for (const Block* block : corrupt) {
     auto owner = std::ranges::find_if(placed_, [&](const Placed& placed) {
-      const std::vector<Block>& blocks = placed.range.piece->blocks;
+      const auto& blocks = placed.range.piece->blocks;
       return !std::less()(block, blocks.data()) &&
              std::less()(block, blocks.data() + blocks.size());
     });

@@ -5,20 +5,6 @@
 namespace j2k::gpu {
 namespace {
 
-// A key has a shape of 8 bits, then 4 bits for the bit-planes, then a cost of
-// 10. A shape has log2 of the cells down and of the Vec4s of cells across, and
-// whether the style has segments.
-constexpr u32 kCostBits = 10, kCostMask = (1 << kCostBits) - 1;
-constexpr u32 kShapeShift = kCostBits + 4;
-
-u32 ceil_log2(u32 x) {
-  return u32(std::bit_width(x - 1));
-}
-
-// The key holds about 32 * log2(cost), inverted so that slow blocks sort first.
-u32 cost_bits(u32 cost) {
-  return kCostMask - ((bits_of(float(cost + 1)) >> 18) - (127 << 5));
-}
 float cost_of(u32 key) {
   return float_of((kCostMask - (key & kCostMask) + (127 << 5)) << 18);
 }
@@ -34,31 +20,15 @@ void sort_by(std::span<const T> from, T* to, F digit) {
 
 } // namespace
 
-u32 classic_key(const Block& block) {
-  u32 shape = ceil_log2((block.height + 3) / 4) |
-              ceil_log2((block.width + 15) / 16) << 4 |
-              (block.style & (BYPASS | TERMINATE) ? 128 : 0);
-  // A block's time grows with its coded bytes, and with the samples that each
-  // pass has to look at. About 22 of those take as long as a byte.
-  u32 cost = block.bytes + u32(block.passes) * block.width * block.height / 22;
-  u32 planes = 15 - min(block.passes / 3u, 15u);
-  return shape << kShapeShift | planes << kCostBits | cost_bits(cost);
-}
-
 u32 most_classic_groups(u64 blocks, u32 schedulers) {
   return u32(min(blocks, max<u64>(blocks / 32 + 256, schedulers)));
-}
-
-u32 classic_state_vec4s(u32 key) {
-  u32 shape = key >> kShapeShift;
-  return (4u << (shape >> 4 & 7)) * ((1u << (shape & 15)) + 2);
 }
 
 ClassicGrouper::ClassicGrouper(u32 first, u32 count, u32 schedulers)
     : first_(first),
       count_(count),
       schedulers_(count <= 32 * schedulers ? schedulers : 0),
-      items_(new u64[2 * size_t(count)]) {
+      items_(2 * size_t(count)) {
   groups_.reserve(most_classic_groups(count, schedulers));
   sorted_.reserve(groups_.capacity());
 }
@@ -95,8 +65,8 @@ bool ClassicGrouper::cut(float lanes_times_cost, size_t most) {
 
 void ClassicGrouper::write(
     u32* order, ClassicGroup* table, u32 slots, u32 stride, u64 scratch) {
-  std::span<u64> items(items_.get(), count_),
-      spare(items_.get() + count_, count_);
+  std::span<u64> items(items_.data(), count_),
+      spare(items_.data() + count_, count_);
   sort_by<1 << kCostBits, u64>(
       items, spare.data(), [](u64 item) { return item >> 32 & kCostMask; });
   const float longest = cost_of(u32(spare[0] >> 32));

@@ -6,11 +6,33 @@
 
 namespace j2k::gpu {
 
-// Sorts like blocks together, and the costliest first among them.
-u32 classic_key(const Block& block);
+// A block's key sorts like blocks together, and the costliest first among them.
+// It has a shape of 8 bits, then 4 bits for the bit-planes, then a cost of 10.
+// A shape has log2 of the cells down and of the Vec4s of cells across, and
+// whether the style has segments.
+inline constexpr u32 kCostBits = 10, kCostMask = (1 << kCostBits) - 1;
+inline constexpr u32 kShapeShift = kCostBits + 4;
+
+inline u32 classic_key(const Block& block) {
+  // Each is log2 of a count of cells, rounded up.
+  u32 down = 31 - clz32((block.height - 1u) / 2 | 1);
+  u32 across = 31 - clz32((block.width - 1u) / 8 | 1);
+  u32 shape =
+      down | across << 4 | (block.style & (BYPASS | TERMINATE) ? 128 : 0);
+  u32 planes = 15 - min(block.passes / 3u, 15u);
+  // A block's time grows with its coded bytes, and with the samples that each
+  // pass has to look at. About 22 of those take as long as a byte.
+  u32 cost = block.bytes + u32(block.passes) * block.width * block.height / 22;
+  // About 32 * log2(cost), which is inverted so that slow blocks sort first.
+  u32 log_cost = (bits_of(float(cost + 1)) >> 18) - (127 << 5);
+  return shape << kShapeShift | planes << kCostBits | (kCostMask - log_cost);
+}
 
 // The scratch Vec4s that the block of this key takes in its group.
-u32 classic_state_vec4s(u32 key);
+inline u32 classic_state_vec4s(u32 key) {
+  u32 shape = key >> kShapeShift;
+  return (4u << (shape >> 4 & 7)) * ((1u << (shape & 15)) + 2);
+}
 
 // The most groups that a ClassicGrouper makes.
 u32 most_classic_groups(u64 blocks, u32 schedulers);
@@ -42,7 +64,7 @@ class ClassicGrouper {
 
   const u32 first_, count_, schedulers_;
   u32 added_ = 0;
-  std::unique_ptr<u64[]> items_; // key << 32 | number, and as many spare
+  Table<u64> items_; // key << 32 | number, and as many spare
   std::vector<KeyedGroup> groups_, sorted_;
 };
 

@@ -70,6 +70,14 @@ void count(const Piece& piece, const Block& block, u32 kind, BlockCounts& at) {
 }
 
 // Only the GPU reads these, so they need not pass through the cache.
+void stream(Vec4* to, u64 low, u64 high) {
+#ifdef __x86_64__
+  _mm_stream_si128(
+      reinterpret_cast<__m128i*>(to), _mm_set_epi64x(i64(high), i64(low)));
+#else
+  *to = {u32(low), u32(low >> 32), u32(high), u32(high >> 32)};
+#endif
+}
 void stream(Vec4* to, const u8* from) {
 #ifdef __x86_64__
   _mm_stream_si128(
@@ -80,26 +88,51 @@ void stream(Vec4* to, const u8* from) {
 #endif
 }
 
+template <class T>
+u64 load(const u8* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+// Up to seven bytes, followed by FF. Most of a tiny block's bytes come this
+// way, so it has no loop: its loads overlap instead.
+u64 padded(const u8* from, u32 size) {
+  u64 padding = ~u64(0) << 8 * size;
+  if (size >= 4) {
+    return padding | load<u32>(from) |
+           load<u32>(from + size - 4) << 8 * (size - 4);
+  }
+  if (!size) return padding;
+  return padding | from[0] | u64(from[size / 2]) << 8 * (size / 2) |
+         u64(from[size - 1]) << 8 * (size - 1);
+}
+
 // Joins the chunks into size / 16 + 1 Vec4s, padded with FF. Returns their end.
 Vec4* copy(std::span<const Chunk> chunks, Vec4* to) {
-  u8 partial[32];
-  u32 held = 0;
+  u8 partial[16];
+  const u8* rest = partial;
+  u32 left = 0;
   for (auto [from, size, segment] : chunks) {
-    if (held) {
-      u32 count = min(16 - held, size);
-      std::memcpy(partial + held, from, count);
-      from += count, size -= count, held += count;
-      if (held < 16) continue;
+    if (left) {
+      u32 count = min(16 - left, size);
+      std::memmove(partial, rest, left);
+      std::memcpy(partial + left, from, count);
+      rest = partial, from += count, size -= count, left += count;
+      if (left < 16) continue;
       stream(to++, partial);
     }
     for (; size >= 16; from += 16, size -= 16) {
       __builtin_prefetch(from + kPrefetch);
       stream(to++, from);
     }
-    std::memcpy(partial, from, held = size);
+    rest = from, left = size;
   }
-  std::memset(partial + held, 0xFF, 16);
-  stream(to, partial);
+  if (left < 8) {
+    stream(to, padded(rest, left), ~u64(0));
+  } else {
+    stream(to, load<u64>(rest), padded(rest + 8, left - 8));
+  }
   return to + 1;
 }
 
@@ -109,10 +142,14 @@ ClassicJob classic_job(
   u32 table = size_table_vec4s(b);
   u32* sizes = reinterpret_cast<u32*>(vec4s + at.coded);
   Vec4* to = vec4s + at.coded + table;
-  for_segments(piece, b, [&](u32 segment, auto chunks, u32 size) {
-    if (table) sizes[segment] = size;
-    to = copy(chunks, to);
-  });
+  if (table) {
+    for_segments(piece, b, [&](u32 segment, auto chunks, u32 size) {
+      sizes[segment] = size;
+      to = copy(chunks, to);
+    });
+  } else {
+    copy(piece.chunks_of(b), to);
+  }
   u32 scratch = u32(at.scratch);
   return {place,
           u32(at.coded),
@@ -190,25 +227,26 @@ u64 lay_out_bands(const Piece& piece, std::vector<BandLayout>& bands) {
   return round_up(size, 16);
 }
 
-BlockSummary count_blocks(const Piece& piece) {
+[[gnu::flatten]] BlockSummary count_blocks(const Piece& piece) {
   BlockSummary summary;
   const BlockIndex end{u32(piece.bands.size()), 0};
-  summary.ranges.push_back({{0, 0}, end, {}});
   for (const Plane& plane : piece.planes) summary.narrow &= plane.bits <= 15;
+  BlockRange range{{0, 0}, end, {}};
   for_blocks(
       piece, {0, 0}, end, [&](const Block& block, BlockIndex index, u32) {
-        if (summary.ranges.back().counts.coded >= kRangeVec4s) {
-          summary.ranges.back().end = index;
-          summary.ranges.push_back({index, end, {}});
+        if (range.counts.coded >= kRangeVec4s) {
+          summary.ranges.push_back({range.first, index, range.counts});
+          range = {index, end, {}};
         }
         u32 kind = kind_of(block);
-        count(piece, block, kind, summary.ranges.back().counts);
+        count(piece, block, kind, range.counts);
         if (kind == ASSEMBLE) {
-          summary.classic_keys.reserve(piece.blocks.size());
-          summary.classic_keys.push_back(classic_key(block));
-          summary.classic_bytes += block.bytes;
-          summary.classic_state +=
-              classic_state_vec4s(summary.classic_keys.back());
+          u32 key = classic_key(block);
+          if (summary.classic_keys.empty()) {
+            summary.classic_keys.reserve(piece.blocks.size());
+          }
+          summary.classic_keys.push_back(key);
+          summary.classic_state += classic_state_vec4s(key);
           bool unusual = (block.style & ~PREDICTABLE) || block.width > 64;
           summary.classic_kinds |=
               1 << (unusual ? UNUSUAL_CLASSIC : USUAL_CLASSIC);
@@ -216,10 +254,11 @@ BlockSummary count_blocks(const Piece& piece) {
           summary.narrow &= kind != GENERAL_HT && block.planes <= 14;
         }
       });
+  summary.ranges.push_back(range);
   return summary;
 }
 
-void write_blocks(
+[[gnu::flatten]] void write_blocks(
     const Piece& piece, std::span<const BandLayout> bands, u32 coefficients,
     const BlockRange& range, BlockCounts at, const Tables& tables) {
   auto write = [&](const Block& b, BlockIndex index, u32 width) {

@@ -106,9 +106,9 @@ struct BlockRange {
 
 struct BlockSummary {
   std::vector<BlockRange> ranges;
-  std::vector<u32> classic_keys; // see classic_groups.h
-  u32 classic_kinds = 0;         // a bit for each ClassicKind
-  u64 classic_bytes = 0, classic_state = 0;
+  Table<u32> classic_keys; // see classic_groups.h
+  u32 classic_kinds = 0;   // a bit for each ClassicKind
+  u64 classic_state = 0;
   bool narrow = true;
 };
 BlockSummary count_blocks(const Piece& piece);

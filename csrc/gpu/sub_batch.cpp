@@ -132,7 +132,7 @@ void SubBatch::add(PieceRange range) {
     }
     narrow_ &= layout.blocks.narrow;
     classic_kinds_ |= layout.blocks.classic_kinds;
-    classic_bytes_ += layout.blocks.classic_bytes;
+    classic_bytes_ += layout.piece->classic_bytes;
     classic_state_ += layout.blocks.classic_state;
   }
   if (u32 added = u32(blocks_.jobs[ASSEMBLE]) - classic_before) {

@@ -20,6 +20,7 @@ class BlockLister {
   void add_blocks(const BandNeeds& need, Band& band) {
     const Resolution& res = *need.resolution;
     Rect precincts = need.precincts();
+    Summary summary;
     for (u32 py = precincts.y0; py < precincts.y1; ++py) {
       for (u32 px = precincts.x0; px < precincts.x1; ++px) {
         const CodedBlock* coded = tile_.blocks(res.precinct(px, py));
@@ -29,21 +30,41 @@ class BlockLister {
         }
         Rect own = res.blocks(need.orientation, px, py), r = own & need.blocks;
         for (u32 y = r.y0; y < r.y1; ++y) {
+          const CodedBlock* row = coded + (y - own.y0) * own.width();
+          u32 first =
+              (y - need.blocks.y0) * need.blocks.width() - need.blocks.x0;
           for (u32 x = r.x0; x < r.x1; ++x) {
-            const CodedBlock& from =
-                coded[(y - own.y0) * own.width() + x - own.x0];
+            const CodedBlock& from = row[x - own.x0];
             if (!has(from.first)) continue;
             if (!band.columns) lay_out(need, band);
-            u32 place =
-                (y - need.blocks.y0) * band.columns + x - need.blocks.x0;
-            add_passes(from, need, piece_.blocks[band.first_block + place]);
+            Block& block = piece_.blocks[band.first_block + first + x];
+            add_passes(from, need.planes, block, summary);
           }
         }
       }
     }
+    if (!summary.planes) return;
+    // With an ROI, a block's coefficients are in the planes above the shift, or
+    // in those below it.
+    const Block& any = piece_.blocks[band.first_block];
+    u32 bits = max(summary.planes, u32(any.roi)) - any.roi;
+    bits = max(bits, min<u32>(summary.planes, any.roi));
+    piece_.deep |= bits > 30 || summary.is_deep;
+    piece_.classic_bytes += summary.classic_bytes;
+    piece_.ht_bytes += summary.ht_bytes;
+    Plane& plane = piece_.planes[need.plane];
+    plane.bits = max(plane.bits, u8(bits + !any.reversible));
+    plane.wraps &= summary.wraps;
   }
 
  private:
+  // Of the blocks of a band that have passes.
+  struct Summary {
+    u32 planes = 0; // the most that any has
+    u64 classic_bytes = 0, ht_bytes = 0;
+    bool is_deep = false, wraps = true;
+  };
+
   // Tiles the band with empty blocks, on the grid of T.800 B.7.
   void lay_out(const BandNeeds& need, Band& band) {
     const Resolution& res = *need.resolution;
@@ -51,22 +72,24 @@ class BlockLister {
     limits_.planned_blocks.charge(need.blocks.area());
     band.first_block = u32(piece_.blocks.size());
     band.columns = need.blocks.width(), band.rows = need.blocks.height();
-    Block block{};
-    block.style = component.coding->style & ~MIXED;
-    block.orientation = u8(need.orientation);
-    block.roi = component.roi;
-    block.reversible = component.coding->reversible;
+    Block empty{};
+    empty.style = component.coding->style & ~MIXED;
+    empty.orientation = u8(need.orientation);
+    empty.roi = component.roi;
+    empty.reversible = component.coding->reversible;
+    piece_.blocks.resize(band.first_block + need.blocks.area());
+    Block* next = &piece_.blocks[band.first_block];
     auto size = [](u32 start, u32 end, u32 exponent) {
       return u16(min((~start & ((1u << exponent) - 1)) + 1, end - start));
     };
-    for (u32 y = band.area.y0; y < band.area.y1;) {
-      u16 height = size(y, band.area.y1, res.block_y);
-      for (u32 x = band.area.x0; x < band.area.x1;) {
-        Block& added = piece_.blocks.emplace_back(block);
-        added.x = x, added.y = y, added.height = height;
-        x += added.width = size(x, band.area.x1, res.block_x);
+    const Rect area = band.area;
+    const u32 block_x = res.block_x, block_y = res.block_y;
+    for (u32 y = area.y0; y < area.y1; y += empty.height) {
+      empty.y = y, empty.height = size(y, area.y1, block_y);
+      for (u32 x = area.x0; x < area.x1; x += empty.width) {
+        empty.x = x, empty.width = size(x, area.x1, block_x);
+        *next++ = empty;
       }
-      y += height;
     }
   }
 
@@ -77,7 +100,7 @@ class BlockLister {
   }
 
   void add_passes(
-      const CodedBlock& coded, const BandNeeds& need, Block& block) {
+      const CodedBlock coded, u32 band_planes, Block& block, Summary& summary) {
     if (coded.coder == CodedBlock::Undecided) return;
     bool ht = coded.coder == CodedBlock::Ht;
     u32 first = coded.first, set = 0;
@@ -95,21 +118,20 @@ class BlockLister {
     u64 bytes = 0;
     block.first_chunk = u32(piece_.chunks.size());
     for (u32 i = first; has(i); i = tile_.contribution(i).next) {
-      const Contribution& c = tile_.contribution(i);
+      const Contribution c = tile_.contribution(i);
       if (ht && c.segment / 2u != set) break;
       passes = c.passes - 3 * set;
       bytes += c.size;
       if (!c.size) continue;
-      piece_.chunks.push_back(
-          {memory_ ? memory_ + c.offset : nullptr, c.size,
-           c.segment - 2 * set});
+      piece_.chunks.emplace_back() = {
+          memory_ ? memory_ + c.offset : nullptr, c.size, c.segment - 2 * set};
       if (!memory_) offsets_.push_back(c.offset);
     }
     u32 chunks = u32(piece_.chunks.size()) - block.first_chunk;
     if (ht && chunks == 1) passes = 1;
 
     // A packet header gives the number of missing top planes (T.800 B.10.5).
-    i32 planes = i32(need.planes) - (ht ? 0 : coded.missing_planes);
+    i32 planes = i32(band_planes) - (ht ? 0 : coded.missing_planes);
     i32 low = ht ? planes - 1 - i32(coded.missing_planes + set) : 0;
     if (ht ? low < (passes > 1) : i32(passes) > 3 * planes - 2) {
       return drop(block, "a code-block has more passes than bit-planes");
@@ -120,14 +142,13 @@ class BlockLister {
           Fault::Unsupported, "a code-block has ", planes,
           " bit-planes; 60 is the most");
     }
-    u32 bits = u32(max(planes - block.roi, min<i32>(planes, block.roi)));
-    piece_.deep |= bits > 30 || (ht && planes - low > 30);
     block.bytes = u32(bytes), block.chunks = u8(chunks);
     block.passes = u8(passes), block.planes = u8(planes), block.low = u8(low);
     block.style &= ht ? HT | CAUSAL : ~HT;
-    Plane& plane = piece_.planes[need.plane];
-    plane.bits = max(plane.bits, u8(bits + !block.reversible));
-    plane.wraps &= ht && !low;
+    summary.planes = max(summary.planes, u32(planes));
+    (ht ? summary.ht_bytes : summary.classic_bytes) += bytes;
+    summary.is_deep |= ht && planes - low > 30;
+    summary.wraps &= ht && !low;
   }
 
   void drop(const Block& block, const char* cause) {

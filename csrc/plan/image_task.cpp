@@ -28,10 +28,9 @@ void ImageTask::attempt(Image& image, Attempt& attempt) {
   out_.parsed = parsed_;
 }
 
-const Piece& ImageTask::list_late(size_t index) {
+void ImageTask::list_late(size_t index) {
   LateBlocks& late = out_.late[index];
   late.list(out_.pieces[late.piece], limits_, options_.keep_parses);
-  return out_.pieces[late.piece];
 }
 
 void ImageTask::finish_late() {

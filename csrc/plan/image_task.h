@@ -22,7 +22,7 @@ class ImageTask {
   bool awaits_foreign() const { return awaits_foreign_; }
 
   // Any thread may list one entry of `late`. When all are listed, finish.
-  const Piece& list_late(size_t index);
+  void list_late(size_t index);
   void finish_late();
 
  private:

@@ -41,9 +41,7 @@ std::vector<StoreUse> uses_of(const Plan& plan, const Options& options) {
     if (!request.region || piece.deep || piece.blocks.empty()) continue;
     // Only a block decoder finds that an HT block is corrupt, and it would
     // blame the lender. Such blocks are also cheap.
-    if (std::ranges::any_of(
-            piece.blocks, [](const Block& b) { return b.style & HT; }))
-      continue;
+    if (piece.ht_bytes) continue;
     for (const Store& store : piece.stores) {
       auto planes = planes_of(piece, store);
       u32 first = planes[0].first_band;
@@ -161,6 +159,7 @@ class Lending {
         Block& place = to.blocks[band.first_block + y * band.columns + x];
         if (place.passes || !block.passes) continue;
         place = block;
+        to.classic_bytes += block.bytes;
         place.first_chunk = u32(to.chunks.size());
         auto chunks = pieces_[from.piece].chunks_of(block);
         to.chunks.insert(to.chunks.end(), chunks.begin(), chunks.end());
@@ -193,15 +192,9 @@ void find_clusters(
   }
 }
 
-u64 coded_bytes(const Piece& piece) {
-  u64 bytes = 0;
-  for (const Block& block : piece.blocks) bytes += block.bytes;
-  return bytes;
-}
-
 } // namespace
 
-u64 lend_bands(Plan& plan, const Options& options, ThreadPool& pool) {
+void lend_bands(Plan& plan, const Options& options, ThreadPool& pool) {
   std::vector<StoreUse> uses = uses_of(plan, options);
   std::ranges::sort(uses);
   std::vector<std::span<const StoreUse>> shared;
@@ -212,7 +205,7 @@ u64 lend_bands(Plan& plan, const Options& options, ThreadPool& pool) {
     for (const StoreUse& use : shared.emplace_back(first, end))
       involved.push_back(use.piece);
   }
-  if (shared.empty()) return 0;
+  if (shared.empty()) return;
   std::ranges::sort(involved);
   involved.erase(std::unique(involved.begin(), involved.end()), involved.end());
 
@@ -223,16 +216,14 @@ u64 lend_bands(Plan& plan, const Options& options, ThreadPool& pool) {
   pool.run(involved.size(), [&](size_t i) {
     rewritten[i] = lending.rewritten(involved[i]);
   });
-  std::atomic<u64> spared{0};
   pool.run(involved.size(), [&](size_t i) {
     Piece &piece = plan.pieces[involved[i]], from = std::move(rewritten[i]);
-    spared += coded_bytes(piece) - coded_bytes(from);
+    piece.classic_bytes = from.classic_bytes;
     piece.bands.swap(from.bands);
     piece.blocks.swap(from.blocks);
     piece.chunks.swap(from.chunks);
   });
   find_clusters(plan, lending, involved);
-  return spared;
 }
 
 } // namespace j2k

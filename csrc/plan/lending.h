@@ -8,7 +8,7 @@ namespace j2k {
 
 // Where Stores need overlapping parts of a tile's band, the first gets the
 // blocks of all, and lends its band to the others: see Band::lender. Each still
-// lifts only its own window. Returns the coded bytes that this spares.
-u64 lend_bands(Plan& plan, const Options& options, ThreadPool& pool);
+// lifts only its own window.
+void lend_bands(Plan& plan, const Options& options, ThreadPool& pool);
 
 } // namespace j2k

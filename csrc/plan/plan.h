@@ -15,6 +15,7 @@
 
 #include "common/error.h"
 #include "common/rect.h"
+#include "common/table.h"
 #include "portable/resize.h"
 #include "portable/sample.h"
 #include "portable/style.h"
@@ -40,9 +41,8 @@ struct Chunk {
 // 1. If q << t >= 1 << roi, it is in the region of interest (T.800 H.1). Then t
 //    falls by `roi`, and q loses the bits that this takes below plane 0.
 // 2. Unless q is 0, the coefficient is the middle of the range that is left
-// open
-//    (E.1.1.2), counted in half steps: (2q + 1) << t, with its sign. If the
-//    block is `reversible`, that magnitude is halved and rounded down.
+//    open (E.1.1.2), counted in half steps: (2q + 1) << t, with its sign. If
+//    the block is `reversible`, that magnitude is halved and rounded down.
 //
 // Except in a deep Piece, coefficients fit 31 bits and a sign. With `roi` there
 // can be up to 60 planes all the same.
@@ -241,10 +241,11 @@ struct Piece {
   // Pieces that are linked by lent Bands form a cluster. This is its first.
   std::optional<u32> cluster{};
   bool deep = false; // whether 32 bits of arithmetic are too few for it
-  std::array<i64, 3> elements{}; // by Buffer
+  std::array<i64, 3> elements{};       // by Buffer
+  u64 classic_bytes = 0, ht_bytes = 0; // of its Blocks
 
-  std::vector<Chunk> chunks;
-  std::vector<Block> blocks;
+  Table<Chunk> chunks;
+  Table<Block> blocks;
   std::vector<Band> bands;
   std::vector<Level> levels;
   std::vector<Plane> planes;

@@ -85,7 +85,8 @@ class PlaneBuilder {
     u32 index = q.derived ? 0 : 3 * above + orientation;
     if (index >= q.count) fail(Fault::Corrupt, "QCD or QCC has too few bands");
     i32 exponent = (q.steps[index] >> 11) - i32(q.derived ? above : 0);
-    i32 range = piece_.planes.back().depth + i32(popcount32(orientation));
+    i32 range =
+        piece_.planes.back().depth + i32(orientation + 1) / 2; // Table E.1
     // 2^(range - exponent) * (1 + mantissa / 2048), halved because coefficients
     // count half steps.
     float step = float(2048 + (q.steps[index] & 2047)) *
@@ -143,6 +144,7 @@ void add_planes(
   if (draft.has_many_blocks && reader.memory() && !tile.is_tentative()) {
     if (draft.late.empty() || draft.late.back().piece != draft.pieces.size()) {
       draft.late.emplace_back().piece = draft.pieces.size();
+      draft.limits.parsed_blocks.share(), draft.limits.planned_blocks.share();
     }
     draft.late.back().tiles.push_back(
         {access.borrow(tile.index()),

@@ -74,25 +74,13 @@ std::vector<Piece> filled(const Group& group, const Options& options) {
   return pieces;
 }
 
-// Any thread may call it. The one that planned the piece does, since it has the
-// blocks in its cache.
-void add_work(const Piece& piece, Workload& total) {
-  u64 classic = 0, ht = 0;
-  for (const Block& block : piece.blocks) {
-    (block.style & HT ? ht : classic) += block.bytes;
-  }
-  if (classic)
-    __atomic_add_fetch(&total.classic_bytes, classic, __ATOMIC_RELAXED);
-  if (ht) __atomic_add_fetch(&total.ht_bytes, ht, __ATOMIC_RELAXED);
-}
-
 // Plans each image by itself. The Fetcher tries an image again until it lacks
 // no bytes, and the outer loop until it lacks no foreign cells. Late blocks are
 // listed last.
 std::vector<ImagePlan> plan_images(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
     const Options& options, ThreadPool& pool, Fetcher& fetcher,
-    const DecodeForeign& decode, Workload& work) {
+    const DecodeForeign& decode) {
   std::vector<ImagePlan> planned(count);
   struct Waiting {
     std::shared_ptr<Image> image;
@@ -113,11 +101,9 @@ std::vector<ImagePlan> plan_images(
       }
       ImageTask& task = waiting[i]->task;
       task.attempt(*waiting[i]->image, attempt);
-      if (attempt.is_lacking() || task.awaits_foreign() ||
-          !planned[i].late.empty())
-        return;
-      waiting[i].reset();
-      for (const Piece& piece : planned[i].pieces) add_work(piece, work);
+      bool goes_on = attempt.is_lacking() || task.awaits_foreign() ||
+                     !planned[i].late.empty();
+      if (!goes_on) waiting[i].reset();
     });
     std::erase_if(left, [&](size_t i) {
       return !waiting[i] || !waiting[i]->task.awaits_foreign();
@@ -131,7 +117,7 @@ std::vector<ImagePlan> plan_images(
   }
   pool.run(late.size(), [&](size_t n) {
     auto [i, k] = late[n];
-    add_work(waiting[i]->task.list_late(k), work);
+    waiting[i]->task.list_late(k);
   });
   for (auto& unfinished : waiting) {
     if (unfinished) unfinished->task.finish_late();
@@ -160,7 +146,7 @@ PlannedBatch make_plan(
   PlannedBatch plan;
   Fetcher fetcher(pool, std::move(remote));
   std::vector<ImagePlan> planned =
-      plan_images(count, image, options, pool, fetcher, decode, plan.workload);
+      plan_images(count, image, options, pool, fetcher, decode);
   plan.planar = options.planar, plan.nearest = options.nearest;
   choose_type(plan, planned, options);
   plan.groups = make_groups(planned, options);
@@ -174,14 +160,17 @@ PlannedBatch make_plan(
         piece.image = group.images[slot], piece.group = g, piece.slot = slot;
         saturate(piece, plan);
         plan.needs_cores |= piece.deep;
-        plan.workload.samples += u64(std::ranges::max(piece.elements));
         plan.pieces.push_back(std::move(piece));
       }
     }
   }
   // Only images that the caller holds can come twice.
-  if (options.keep_parses)
-    plan.workload.classic_bytes -= lend_bands(plan, options, pool);
+  if (options.keep_parses) lend_bands(plan, options, pool);
+  for (const Piece& piece : plan.pieces) {
+    plan.workload.samples += u64(std::ranges::max(piece.elements));
+    plan.workload.classic_bytes += piece.classic_bytes;
+    plan.workload.ht_bytes += piece.ht_bytes;
+  }
   plan.errors.reserve(count);
   plan.warnings.reserve(count);
   for (ImagePlan& image : planned) {

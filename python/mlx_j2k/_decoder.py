@@ -226,7 +226,7 @@ class Decoder:
     def trim(self) -> None:
         """Frees idle buffers and kept parses. Kernels stay."""
         refuse_fork()
-        self._resources.trim(0)
+        self._resources.trim()
 
     def clear_cache(self) -> None:
         """Frees idle buffers and kept parses, and forgets the kernels."""

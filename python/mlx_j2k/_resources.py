@@ -82,21 +82,23 @@ class Resources:
         room = limit - self._free_bytes - self._parse_bytes
         return self.coefficients.trim(max(room, 0))
 
-    def trim(self, limit: int) -> None:
+    def trim(self) -> None:
+        """Frees all that is idle."""
         with self.lock:
             flights = list(self.flights)
         for flight in flights:
             flight.land()
-        self._drop_buffers(limit)
-        self._trim_parses(limit)
-        self.trim_coefficients(limit)
+        self._drop_buffers(0)
+        self._trim_parses(0)
+        self.trim_coefficients(0)
+        _core.free_idle_tables()
 
     def close(self) -> None:
         """Ends the threads. A later `wait` does any work on its caller's thread."""
         self.background.close(stop=False)
         self.pool = _core.ThreadPool(1, 0)
         self.cache_limit = 0
-        self.trim(0)
+        self.trim()
         self.kernels.clear()
 
     def _trim_parses(self, limit: int) -> int:

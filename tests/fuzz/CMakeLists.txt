@@ -6,7 +6,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_subdirectory(../.. j2k EXCLUDE_FROM_ALL)
 set_property(
-  SOURCE ../../csrc/cpu/memory.cpp TARGET_DIRECTORY j2k
+  SOURCE ../../csrc/cpu/memory.cpp ../../csrc/common/table.cpp TARGET_DIRECTORY j2k
   PROPERTY COMPILE_DEFINITIONS J2K_EXACT_MEMORY)
 
 add_executable(fuzz fuzz.cpp)
