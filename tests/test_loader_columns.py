@@ -388,3 +388,21 @@ def test_a_subclass_s_own_samples_are_used():
             return super().__getitem__(index) | {"label": -index}
 
     assert gathered(j2k.Loader(Labelled(3), 2), "label").tolist() == [0, -1, -2]
+
+
+def test_a_small_file_is_read_once_for_its_shape_and_its_pixels(tmp_path):
+    paths = [tmp_path / f"{i}.j2k" for i in range(len(FILES))]
+    for path, file in zip(paths, FILES, strict=True):
+        path.write_bytes(file)
+
+    def remove_them(indices, shapes, rng):
+        for index in indices:
+            paths[index].unlink()
+        return {}
+
+    decoder = j2k.Decoder()
+    (batch,) = j2k.Loader(
+        paths, len(paths), batch_transform=remove_them, dtype=mx.uint8, decoder=decoder
+    )
+    assert np.array_equal(batch["image"], PIXELS)
+    assert decoder.stats()["reads"] == len(paths)

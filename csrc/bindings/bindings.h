@@ -83,10 +83,14 @@ struct PyImage {
 };
 
 struct PyBatch {
+  PyBatch() = default;
+  PyBatch(PyBatch&&) = default;
+
   std::vector<Source> plain; // where the user gave no Image
   std::vector<std::shared_ptr<Image>> images;
   nb::list sources;
   bool has_images = false; // which the user holds
+  BatchReads reads;        // made for its shapes, and left for its next plan
 
   // An Image that is not kept is made, parsed and freed by one thread, so it
   // stays in that thread's cache.

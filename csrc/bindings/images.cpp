@@ -1,5 +1,7 @@
 #include <nanobind/ndarray.h>
 
+#include <utility>
+
 #include "bindings/bindings.h"
 #include "plan/description.h"
 #include "plan/placements.h"
@@ -144,18 +146,19 @@ void make_batch(
 auto shapes_of(PyBatch& self, ThreadPool& pool, nb::handle fetch) {
   size_t count = self.images.size();
   std::vector<i64> shapes(2 * count);
+  Fetcher fetcher(pool, remote_reads(fetch), std::exchange(self.reads, {}));
   {
     WithoutGil release;
-    Fetcher(pool, remote_reads(fetch))
-        .run(count, [&](size_t i, Attempt& attempt) {
-          try {
-            if (auto shape = shape_of(*self.image(i, false), attempt)) {
-              std::ranges::copy(*shape, &shapes[2 * i]);
-            }
-          } catch (const Error&) { // which its decode will report
-          }
-        });
+    fetcher.run(count, [&](size_t i, Attempt& attempt) {
+      try {
+        if (auto shape = shape_of(*self.image(i, false), attempt)) {
+          std::ranges::copy(*shape, &shapes[2 * i]);
+        }
+      } catch (const Error&) { // which its decode will report
+      }
+    });
   }
+  self.reads = std::move(fetcher.reads);
   return nb::ndarray<nb::numpy, i64>(shapes.data(), {count, 2}).cast();
 }
 

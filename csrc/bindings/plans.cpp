@@ -85,11 +85,12 @@ PyPlan plan_batch(
   }
   PlannedBatch plan;
   nb::list pixels;
+  BatchReads reads = std::exchange(images.reads, {});
   {
     WithoutGil release;
+    Fetcher fetcher(pool, remote_reads(fetch), std::move(reads));
     plan = make_plan(
-        count, image, options, pool, remote_reads(fetch),
-        foreign_decodes(decode, pixels));
+        count, image, options, pool, fetcher, foreign_decodes(decode, pixels));
   }
   return {std::move(plan), std::move(batch), std::move(pixels)};
 }

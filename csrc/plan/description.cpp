@@ -68,7 +68,8 @@ u32 add_coding(Codestream& codestream, Attempt& attempt, Description& all) {
 std::optional<std::array<u32, 2>> shape_of(
     const Image& image, Attempt& attempt) {
   if (auto* level = image.finest()) return {{level->height, level->width}};
-  const Headers* headers = image.codestream->open(attempt, {});
+  // A decode follows, so a small file is read whole at once.
+  const Headers* headers = image.codestream->open(attempt, {1});
   if (!headers) return {};
   Rect pixels = Rendering(*headers, image.hints).pixels;
   return {{pixels.height(), pixels.width()}};

@@ -141,10 +141,9 @@ bool PlannedBatch::unchanged_without(std::span<const u32> failed) const {
 
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
-    const Options& options, ThreadPool& pool, RemoteReads remote,
+    const Options& options, ThreadPool& pool, Fetcher& fetcher,
     const DecodeForeign& decode) {
   PlannedBatch plan;
-  Fetcher fetcher(pool, std::move(remote));
   std::vector<ImagePlan> planned =
       plan_images(count, image, options, pool, fetcher, decode);
   plan.planar = options.planar, plan.nearest = options.nearest;
@@ -178,7 +177,7 @@ PlannedBatch make_plan(
     plan.warnings.push_back(std::move(image.warning));
     plan.parses += image.parsed;
   }
-  plan.read = fetcher.counts();
+  plan.read = fetcher.reads.counts;
   return plan;
 }
 

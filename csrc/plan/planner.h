@@ -34,7 +34,7 @@ struct PlannedBatch : Plan {
 // type cannot hold is a std::invalid_argument.
 PlannedBatch make_plan(
     size_t count, const std::function<std::shared_ptr<Image>(size_t)>& image,
-    const Options& options, ThreadPool& pool, RemoteReads remote = {},
+    const Options& options, ThreadPool& pool, Fetcher& fetcher,
     const DecodeForeign& decode = {});
 
 } // namespace j2k

@@ -81,8 +81,8 @@ std::vector<ByteRange>::const_iterator Held::after(u64 offset) const {
 }
 
 const Held* Attempt::held(const Blob& blob) const {
-  auto found = fetcher_->files_.find(blob.name);
-  return found == fetcher_->files_.end() ? nullptr : &found->second;
+  auto found = reads_->files.find(blob.name);
+  return found == reads_->files.end() ? nullptr : &found->second;
 }
 
 void Attempt::lack(
@@ -101,10 +101,10 @@ void Attempt::lack(
 
 void Fetcher::run(
     size_t count, const std::function<void(size_t, Attempt&)>& task) {
-  std::vector<Attempt> attempts(count, Attempt(*this));
+  std::vector<Attempt> attempts(count, Attempt(reads));
   std::vector<size_t> waiting(count);
   std::iota(waiting.begin(), waiting.end(), 0);
-  std::vector<BlobState*> files;
+  std::vector<File*> files;
   for (;;) {
     pool_.run(waiting.size(), [&](size_t n) {
       Attempt& attempt = attempts[waiting[n]];
@@ -129,10 +129,10 @@ void Fetcher::run(
     if (waiting.empty()) return;
 
     files.clear();
-    files_.reserve(waiting.size());
+    reads.files.reserve(waiting.size());
     for (size_t i : waiting) {
       for (auto& lacks : attempts[i].lacks_) {
-        BlobState& file = files_[lacks.blob->name];
+        File& file = reads.files[lacks.blob->name];
         if (!file.blob) file.blob = lacks.blob; // which keeps the key
         if (file.ranges.empty()) files.push_back(&file);
         file.whole = max(file.whole, lacks.whole);
@@ -144,11 +144,11 @@ void Fetcher::run(
   }
 }
 
-void Fetcher::fetch(std::span<BlobState* const> files) {
+void Fetcher::fetch(std::span<File* const> files) {
   std::vector<Fetch> local, remote;
-  std::vector<BlobState*> local_files, remote_files; // by fetch
+  std::vector<File*> local_files, remote_files; // by fetch
   local.reserve(files.size());
-  for (BlobState* file : files) {
+  for (File* file : files) {
     const Blob& blob = *file->blob;
     bool is_local = blob.medium == Medium::Disk;
     auto& fetches = is_local ? local : remote;
@@ -173,11 +173,11 @@ void Fetcher::fetch(std::span<BlobState* const> files) {
   });
   if (!remote.empty()) remote_(remote);
 
-  ++counts_.rounds;
+  ++reads.counts.rounds;
   for (size_t i = 0; i < local.size(); ++i) keep(*local_files[i], local[i]);
   for (size_t i = 0; i < remote.size(); ++i) keep(*remote_files[i], remote[i]);
   auto offset = [](const ByteRange& got) { return got.extent.offset; };
-  for (BlobState* file : files) {
+  for (File* file : files) {
     auto& fetched = file->fetched;
     auto added =
         fetched.begin() + i64(std::exchange(file->sorted, fetched.size()));
@@ -188,7 +188,7 @@ void Fetcher::fetch(std::span<BlobState* const> files) {
   }
 }
 
-void Fetcher::fetch_from_disk(BlobState& file, Fetch& fetch) {
+void Fetcher::fetch_from_disk(File& file, Fetch& fetch) {
   bool has_all = false;
   try {
     Stamp stamp = file.disk.open(file.blob->name);
@@ -205,10 +205,10 @@ void Fetcher::fetch_from_disk(BlobState& file, Fetch& fetch) {
   if (--file.unfinished == 0) has_all ? file.disk.close() : file.disk.rest();
 }
 
-void Fetcher::keep(BlobState& file, Fetch& fetch) {
-  ++counts_.reads;
+void Fetcher::keep(File& file, Fetch& fetch) {
+  ++reads.counts.reads;
   if (fetch.stamp) {
-    counts_.bytes += fetch.got.extent.size;
+    reads.counts.bytes += fetch.got.extent.size;
     if (!file.stamp) file.stamp = fetch.stamp;
     if (!file.stamp->tag) file.stamp->tag = fetch.stamp->tag;
     if (!file.stamp->matches(*fetch.stamp)) {

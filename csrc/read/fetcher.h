@@ -55,12 +55,12 @@ struct ReadCounts {
 // noted as lacking. It ends an attempt. That is slow, so it has to be rare.
 struct Lack {};
 
-class Fetcher;
+struct BatchReads;
 
 // One attempt at one task: what it can see, and what it lacks.
 class Attempt {
  public:
-  explicit Attempt(const Fetcher& fetcher) : fetcher_(&fetcher) {}
+  explicit Attempt(const BatchReads& reads) : reads_(&reads) {}
 
   // Null if nothing of it has been read.
   const Held* held(const Blob& blob) const;
@@ -71,42 +71,50 @@ class Attempt {
 
  private:
   friend class Fetcher;
+  friend BatchReads;
   struct Lacks {
     std::shared_ptr<const Blob> blob;
     std::vector<Want> ranges{};
     u64 whole = 0;
   };
 
-  const Fetcher* fetcher_;
+  const BatchReads* reads_;
   std::vector<Lacks> lacks_;
 };
 
-class Fetcher {
- public:
-  explicit Fetcher(ThreadPool& pool, RemoteReads remote = {})
-      : pool_(pool), remote_(std::move(remote)) {}
-
-  // Calls each task on the pool, in round after round, until it lacks nothing.
-  void run(size_t count, const std::function<void(size_t, Attempt&)>& task);
-
-  const ReadCounts& counts() const { return counts_; }
-
- private:
-  friend class Attempt;
-  struct BlobState : Held, Attempt::Lacks {
+// All that a batch has read so far.
+struct BatchReads {
+  struct File : Held, Attempt::Lacks {
     DiskFile disk;
     std::atomic<size_t> unfinished{0}; // of this round's fetches
     size_t sorted = 0; // of `fetched`; the rest are this round's
   };
 
-  void fetch(std::span<BlobState* const> files);
-  void fetch_from_disk(BlobState& file, Fetch& fetch);
-  void keep(BlobState& file, Fetch& fetch);
+  std::unordered_map<std::string_view, File> files; // by name
+  ReadCounts counts;
+};
+
+class Fetcher {
+ public:
+  // It goes on from the reads that an earlier Fetcher has left, if any.
+  explicit Fetcher(
+      ThreadPool& pool, RemoteReads remote = {}, BatchReads reads = {})
+      : reads(std::move(reads)), pool_(pool), remote_(std::move(remote)) {}
+
+  // Calls each task on the pool, in round after round, until it lacks nothing.
+  void run(size_t count, const std::function<void(size_t, Attempt&)>& task);
+
+  BatchReads reads;
+
+ private:
+  using File = BatchReads::File;
+
+  void fetch(std::span<File* const> files);
+  void fetch_from_disk(File& file, Fetch& fetch);
+  void keep(File& file, Fetch& fetch);
 
   ThreadPool& pool_;
   RemoteReads remote_;
-  std::unordered_map<std::string_view, BlobState> files_; // by name
-  ReadCounts counts_;
 };
 
 } // namespace j2k

@@ -106,6 +106,8 @@ def gather(batch: Any, borrow: bool = False) -> _core.Batch:
     """
     if isinstance(batch, list):
         items = batch
+    elif isinstance(batch, _core.Batch):  # a Loader has gathered it already
+        return batch
     elif is_source(batch):
         items = [batch]
     elif getattr(batch, "ndim", 0) == 2:

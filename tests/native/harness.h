@@ -32,8 +32,8 @@ inline PlannedBatch plan_of(
     const Images& images, const Options& options, ThreadPool& pool,
     RemoteReads remote = {}, const DecodeForeign& decode = {}) {
   auto image = [&](size_t i) { return images[i]; };
-  return make_plan(
-      images.size(), image, options, pool, std::move(remote), decode);
+  Fetcher fetcher(pool, std::move(remote));
+  return make_plan(images.size(), image, options, pool, fetcher, decode);
 }
 
 inline Description description_of(const Image& image, RemoteReads remote = {}) {

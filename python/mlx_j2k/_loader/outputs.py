@@ -162,7 +162,7 @@ class Outputs:
     ) -> Prepared:
         """Leaves `Image`s in the reading, so that nothing is parsed twice."""
         sources, options = reading.sources, self._options(output, reading, dtype)
-        prepared = self._decoder.prepare(sources.live(output.key), **options)
+        prepared = self._decoder.prepare(sources.to_plan(output.key), **options)
         sources.lists[output.key] = list(prepared)
         return prepared
 
@@ -223,7 +223,7 @@ class Outputs:
         while True:
             try:
                 staged = self._decoder._stage(
-                    reading.sources.live(output.key), options, step
+                    reading.sources.to_plan(output.key), options, step
                 )
             except DecodeError:
                 if self._errors == "raise" or not self._blame(output, reading, options):

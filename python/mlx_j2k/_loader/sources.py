@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from .._decoder import Decoder
 from .._errors import DecodeError, UnsupportedError
 from .._image import _SOURCE_TYPES, Image
@@ -28,6 +29,8 @@ class Sources:
         self.count = len(indices)
         self.errors = dict(errors)  # by slot
         self.depth = depth
+        # By key: the batch whose shapes have been read.
+        self._opened: dict[str, _core.Batch] = {}
         kinds = set(map(type, chain.from_iterable(given.values())))
         if depth or type(ABSENT) in kinds or any(map(_is_stack, kinds)):
             given = self._flattened(given, indices)
@@ -47,6 +50,11 @@ class Sources:
             sources[slot * each : (slot + 1) * each] = [b""] * each
         return sources
 
+    def to_plan(self, key: str) -> Any:
+        """`live`, with the bytes that `shapes` has read, if it has."""
+        opened = self._opened.pop(key, None)
+        return self.live(key) if self.errors or opened is None else opened
+
     def fail(self, key: str, errors: Mapping[int, DecodeError]) -> None:
         """Marks the samples of these sources as bad. A sample's first error stays."""
         for at, error in sorted(errors.items()):
@@ -60,7 +68,10 @@ class Sources:
     def shapes(self, decoder: Decoder, key: str) -> NDArray[np.int64]:
         """Each source's height and width, by its headers. Those unread fail."""
         sources, errors = self.live(key), {}
-        shapes = gather(sources).shapes(decoder._resources.pool, decoder._connections)
+        batch = gather(self.to_plan(key))
+        shapes = batch.shapes(decoder._resources.pool, decoder._connections)
+        if shapes.all():
+            self._opened[key] = batch
         for at in np.flatnonzero(shapes[:, 0] == 0).tolist():
             try:
                 shapes[at] = Image._of(sources[at]).shape[:2]
