@@ -64,13 +64,15 @@ nb::object fill(
   return launch ? (*launch)() : nb::none();
 }
 
-// Spins for a while. A longer wait does not notice the time that waking takes.
-void await_signal(PySubBatch& self, nb::handle buffer) {
+// Spins for a while, and gives false if that was not enough. A longer wait does
+// not notice the time that waking takes.
+bool await_signal(PySubBatch& self, nb::handle buffer) {
   PyBuffer memory(buffer);
   u64 offset = self.sub_batch->done_offset();
-  auto* done = static_cast<volatile u8*>(memory.data(offset + 1)) + offset;
+  auto* done = static_cast<u8*>(memory.data(offset + 1)) + offset;
   WithoutGil release;
-  spin_until([&] { return *done != 0; }, std::chrono::milliseconds(20));
+  auto is_done = [&] { return __atomic_load_n(done, __ATOMIC_ACQUIRE) != 0; };
+  return spin_until(is_done, std::chrono::milliseconds(20));
 }
 
 // A DLPack capsule for a dense array on a CUDA device. It keeps `owner` alive.

@@ -54,9 +54,9 @@ class Flight:
                 return
             (sub_batch, last, status), pinned = self._held, self._pinned
             try:
-                if pinned:
-                    sub_batch.await_signal(pinned)
-                mx.eval(last)
+                # MLX hears of the end later than the signal tells of it.
+                if not (pinned and sub_batch.await_signal(pinned)):
+                    mx.eval(last)
                 reports = pinned[sub_batch.status_offset :] if pinned else status
                 if reports is not None:
                     self._outcome = sub_batch.corrupt_images(reports)
