@@ -1,8 +1,8 @@
 // Decodes one classic block, for when there are too few to fill lanes.
 //
-// Masks of 16 columns by 4 rows, in scan order, say which samples a pass must
-// visit, so that there is no branch for the others. Contexts come from a word
-// for each column.
+// A word has a bit for each sample in 8 columns of a stripe, and for each of
+// their neighbours. Such words say which samples a pass must visit, so that
+// there is no branch for the others, and they give the contexts too.
 #include <utility>
 
 #include "cpu/memory.h"
@@ -73,13 +73,13 @@ class MqDecoder {
     return u32((word >> 1 & 1) ^ lps);
   }
 
-  // The same, where most decisions are likely ones.
-  J2K_INLINE u32 decide_skewed(u64& context) {
-    u64 qe = context & ~u64(0xFFFF);
-    if (c_ < qe || i64(a_ - qe) >= 0) return decide<false>(context);
-    a_ -= qe;
-    c_ -= qe;
-    return context >> 1 & 1;
+  // Takes `count` decisions at once, if all are 0 and none renormalises.
+  J2K_INLINE bool skip_zeros(u64 context, u32 count) {
+    const u64 qe = context >> 48;
+    if ((context & 2) || count * qe > min(c_, a_ << 1 >> 1) >> 48) return false;
+    a_ -= count * qe << 48;
+    c_ -= count * qe << 48;
+    return true;
   }
 
  private:
@@ -101,44 +101,61 @@ class MqDecoder {
   const u8 *next_ = nullptr, *end_ = nullptr;
 };
 
-// A column's word has the significance of 6 rows by 3 columns about it, bit
-// 3 * row + column, and the same for negative signs from bit 32.
+// A mask of a span's own samples has bit 6 * column + row. One that has their
+// neighbours too begins a row and a column sooner. So if that is shifted right
+// by a sample's bit, the 3 by 3 samples about it are in kSquare.
+constexpr u32 kSpanColumns = 8, kMargin = 7;
+constexpr u64 kEachColumn = 0x41041041041041;
+constexpr u64 kSquare = 0x71C7, kBeside = 0x2002, kUpright = 0x140;
+constexpr u64 kThreeColumns = 0x3FFFF, kLaterNeighbours = 0xE2;
+
+// These fold a sample's neighbours into an index for the tables.
+constexpr u64 zero_index(u64 significant) {
+  u64 square = significant & kSquare;
+  return (square | square >> 9) & 511;
+}
+constexpr u64 sign_index(u64 significant, u64 negative) {
+  constexpr u64 kCross = kBeside | kUpright;
+  u64 pairs = (significant & kCross) + 2 * (negative & kCross);
+  return (pairs | pairs >> 10) & 1023;
+}
+
 constexpr auto kZeroContexts = [] {
   std::array<std::array<u8, 512>, 4> table{};
   for (u32 i = 0; i < 4 * 512; ++i) {
-    auto count = [=](u32 mask) { return u32(std::popcount(i & mask)); };
-    table[i / 512][i % 512] =
-        u8(zero_context(i / 512, count(0050), count(0202), count(0505)));
-  }
-  return table;
-}();
-
-// By a pair of bits, negative and significant, for each of north, west, east
-// and south.
-constexpr auto kSignContexts = [] {
-  std::array<SignContext, 256> table{};
-  for (u32 i = 0; i < table.size(); ++i) {
-    auto sign = [=](u32 n) {
-      return int(i >> 2 * n & 2) / 2 - 2 * int(i >> 2 * n & 1);
+    auto count = [=](u64 mask) {
+      return u32(std::popcount(i & zero_index(mask)));
     };
-    table[i] = sign_context(sign(1) + sign(2), sign(0) + sign(3));
+    table[i / 512][i % 512] = u8(
+        zero_context(i / 512, count(kBeside), count(kUpright), count(0x5005)));
   }
   return table;
 }();
 
-constexpr u64 kTopRow = 0x1111111111111111, kBottomRow = kTopRow << 3;
-
-// The neighbours of a sample that follow it in its cell.
-constexpr auto kLaterNeighbours = [] {
-  std::array<u64, 64> table{};
-  constexpr u64 kByRow[] = {0x32, 0x74, 0xE8, 0xC0};
-  for (u32 i = 0; i < 64; ++i) table[i] = kByRow[i % 4] << i / 4 * 4;
+constexpr auto kSignContexts = [] {
+  std::array<SignContext, 1024> table{};
+  for (u32 i = 0; i < table.size(); ++i) {
+    auto sum = [=](u64 mask) {
+      return std::popcount(i & sign_index(mask, 0)) -
+             2 * std::popcount(i & sign_index(0, mask));
+    };
+    table[i] = sign_context(sum(kBeside), sum(kUpright));
+  }
   return table;
 }();
 
-// 16 columns of a stripe, bit 4 * column + row.
-struct Cell {
-  u64 significant, visited, refined, within;
+// The samples that have a significant neighbour.
+J2K_INLINE u64 crowded(u64 significant) {
+  u64 threes = significant | significant >> 1 | significant >> 2;
+  return threes | significant >> 6 | significant >> 8 | threes >> 12;
+}
+
+// 8 columns of a stripe.
+struct Span {
+  u64 significant, negative; // with the columns beside, but not the rows
+  u64 visited, refined, within;
+
+  u64 insignificant() const { return within & ~(significant >> kMargin); }
 };
 
 class BlockDecoder {
@@ -148,16 +165,19 @@ class BlockDecoder {
         block_(*job.block),
         width_(block_.width),
         stripes_((block_.height + 3) / 4),
-        across_((width_ + 15) / 16),
-        sees_below_(block_.style & CAUSAL ? 0 : ~u64(0)) {
-    std::fill_n(cells_, (stripes_ + 2) * (across_ + 1) + 1, Cell{});
-    std::fill_n(columns_, (stripes_ + 2) * (width_ + 2), 0);
+        across_(ceil_div(width_, kSpanColumns)),
+        sees_below_(block_.style & CAUSAL ? 0 : kEachColumn << 5) {
+    std::fill_n(spans_, (stripes_ + 2) * (across_ + 1), Span{});
     std::fill_n(codes_, width_ * block_.height + kLanes<u32>, 0);
     for (u32 y = 0; y < stripes_; ++y) {
-      u64 rows = kTopRow * (15 >> (4 - min(block_.height - 4 * y, 4u)));
+      u64 rows = kEachColumn * (15 >> (4 - min(block_.height - 4 * y, 4u)));
       for (u32 x = 0; x < across_; ++x) {
-        cell(x, y)->within = rows >> 4 * (16 - min(width_ - 16 * x, 16u));
+        u32 columns = min(width_ - kSpanColumns * x, kSpanColumns);
+        span(x, y)->within = rows & ~(~u64(0) << 6 * columns);
       }
+    }
+    for (u32 i = 0; i < std::size(places_); ++i) {
+      places_[i] = u16(i % 6 * width_ + i / 6);
     }
   }
 
@@ -171,14 +191,13 @@ class BlockDecoder {
   }
 
  private:
-  // A cell, with its first column and code.
-  struct Cursor {
-    Cell* cell;
-    u64* columns;
+  // A span while its samples may become significant, with all their neighbours.
+  struct LiveSpan {
+    u64 significant, negative;
     u32* codes;
   };
 
-  Cell* cell(u32 x, u32 y) { return cells_ + (y + 1) * (across_ + 1) + x + 1; }
+  Span* span(u32 x, u32 y) { return spans_ + (y + 1) * (across_ + 1) + x; }
 
   void run_pass(u32 pass, u8* bits) {
     const u32 style = block_.style;
@@ -207,99 +226,98 @@ class BlockDecoder {
   [[gnu::noinline]] void scan() {
     MqDecoder coder = coder_; // in registers
     for (u32 y = 0; y < stripes_; ++y) {
-      Cursor at{
-          cell(0, y), columns_ + (y + 1) * (width_ + 2) + 1,
-          codes_ + 4 * y * width_};
-      for (u32 x = 0; x < across_; ++x) {
-        if (PASS == PROPAGATE) propagate<RAW>(coder, at);
-        if (PASS == REFINE) refine<RAW>(coder, at);
-        if (PASS == CLEANUP) clean_up(coder, at);
-        at = {at.cell + 1, at.columns + 16, at.codes + 16};
+      Span* at = span(0, y);
+      u32* codes = codes_ + 4 * y * width_;
+      for (u32 x = 0; x < across_; ++x, ++at, codes += kSpanColumns) {
+        if (PASS == PROPAGATE) propagate<RAW>(coder, at, codes);
+        if (PASS == REFINE) refine<RAW>(coder, at, codes);
+        if (PASS == CLEANUP) clean_up(coder, at, codes);
       }
     }
     coder_ = coder;
   }
 
-  // The samples that have a significant neighbour.
-  J2K_INLINE u64 crowded(const Cell* at) const {
-    auto vertical = [&](const Cell* cell) {
-      u64 own = cell->significant, above = (cell - across_ - 1)->significant;
-      u64 below = (cell + across_ + 1)->significant & sees_below_;
-      return (own & ~kBottomRow) << 1 | (own & ~kTopRow) >> 1 |
-             (above & kBottomRow) >> 3 | (below & kTopRow) << 3;
-    };
-    auto spread = [&](const Cell* cell) {
-      return vertical(cell) | cell->significant;
-    };
-    return vertical(at) | spread(at) << 4 | spread(at) >> 4 |
-           spread(at - 1) >> 60 | spread(at + 1) << 60;
+  // One of a span's masks, with the rows above and below.
+  J2K_INLINE u64 read(const Span* at, u64 Span::* mask) const {
+    const Span *above = at - (across_ + 1), *below = at + (across_ + 1);
+    return at->*mask | (above->*mask >> 4 & kEachColumn) |
+           (below->*mask << 4 & sees_below_);
   }
 
-  J2K_INLINE u64& zero_context_of(const Cursor& at, u64 i) {
-    return contexts_[zero_contexts_[at.columns[i / 4] >> i % 4 * 3 & 511]];
+  J2K_INLINE static void write(Span* at, u64 Span::* mask, u64 value) {
+    at->*mask = value & 0x1E * kEachColumn;
+    at[-1].*mask = opaque(at[-1].*mask | (value & 0x1E << 6) << 48);
+    at[1].*mask = opaque(at[1].*mask | (value >> 48 & 0x1E));
+  }
+  J2K_INLINE static void write(Span* at, const LiveSpan& live) {
+    write(at, &Span::significant, live.significant);
+    write(at, &Span::negative, live.negative);
   }
 
   template <bool RAW>
-  J2K_INLINE void set_significant(MqDecoder& coder, const Cursor& at, u64 i) {
-    const u64 row = i % 4;
-    u64* column = at.columns + i / 4;
-    u64 window = *column >> 3 * row;
+  J2K_INLINE bool decide_zero(MqDecoder& coder, const LiveSpan& live, u64 i) {
+    u32 context = zero_contexts_[zero_index(live.significant >> i)];
+    return coder.decide<RAW>(contexts_[context]);
+  }
+
+  template <bool RAW>
+  J2K_INLINE void set_significant(MqDecoder& coder, LiveSpan& live, u64 i) {
     auto [context, flip] =
-        kSignContexts[(window & 0252) | (window >> 33 & 0125)];
+        kSignContexts[sign_index(live.significant >> i, live.negative >> i)];
     u64 negative = coder.decide<RAW>(contexts_[context]) ^ (flip && !RAW);
-    at.codes[i % 4 * width_ + i / 4] = one_ | u32(negative);
-    at.cell->significant |= u64(1) << i;
-    // Only the first and the last row reach into another stripe.
-    u64 mark = negative << 32 | 1;
-    spread(column, mark << (3 * row + 3));
-    u64 other = mark * edge_marks_[row];
-    spread(column + (row & 2 ? 1 : -1) * i64(width_ + 2), other);
-  }
-
-  J2K_INLINE static void spread(u64* column, u64 mark) {
-    column[-1] = opaque(column[-1] | mark << 2);
-    column[0] = opaque(column[0] | mark << 1);
-    column[1] = opaque(column[1] | mark);
+    live.codes[places_[i]] = one_ | u32(negative);
+    live.significant |= u64(1) << kMargin << i;
+    live.negative |= negative << kMargin << i;
   }
 
   template <bool RAW>
-  J2K_INLINE void propagate(MqDecoder& coder, const Cursor& at) {
-    const u64 open = at.cell->within & ~at.cell->significant;
-    if (!open) return;
-    u64 due = crowded(at.cell) & open, visited = due;
+  J2K_INLINE void propagate(MqDecoder& coder, Span* at, u32* codes) {
+    const u64 open = at->insignificant(), near = read(at, &Span::significant);
+    u64 due = crowded(near) & open, visited = due;
+    if (!due) return;
+    LiveSpan live{near, read(at, &Span::negative), codes};
     while (due) {
       u64 i = __builtin_ctzll(due);
       due &= due - 1;
-      if (!coder.decide<RAW>(zero_context_of(at, i))) continue;
-      set_significant<RAW>(coder, at, i);
-      due |= kLaterNeighbours[i] & open;
+      if (!decide_zero<RAW>(coder, live, i)) continue;
+      set_significant<RAW>(coder, live, i);
+      due |= kLaterNeighbours << i & open;
       visited |= due;
     }
-    at.cell->visited = visited;
+    at->visited = visited;
+    write(at, live);
   }
 
   template <bool RAW>
-  J2K_INLINE void refine(MqDecoder& coder, const Cursor& at) {
-    u64 due = at.cell->significant & ~at.cell->visited;
+  J2K_INLINE void refine(MqDecoder& coder, Span* at, u32* codes) {
+    u64 due = at->within & ~(at->insignificant() | at->visited);
     if (!due) return;
-    const u64 old = std::exchange(at.cell->refined, due);
-    const u64 near = RAW || due == old ? old : crowded(at.cell) | old;
+    const u64 old = std::exchange(at->refined, due);
+    const u64 near = crowded(read(at, &Span::significant)) | old;
     for (; due; due &= due - 1) {
       u64 i = __builtin_ctzll(due);
       u64& context = contexts_[MAGNITUDE + (near >> i & 1) + (old >> i & 1)];
-      at.codes[i % 4 * width_ + i / 4] |= -coder.decide<RAW>(context) & one_;
+      codes[places_[i]] |= -coder.decide<RAW>(context) & one_;
     }
   }
 
-  J2K_INLINE void clean_up(MqDecoder& coder, const Cursor& at) {
-    u64 due = at.cell->within & ~(at.cell->significant | at.cell->visited);
-    at.cell->visited = 0;
+  J2K_INLINE void clean_up(MqDecoder& coder, Span* at, u32* codes) {
+    u64 due = at->insignificant() & ~std::exchange(at->visited, 0);
+    if (!due) return;
+    LiveSpan live{read(at, &Span::significant), 0, codes};
+    // The top sample of each column that is wholly due.
+    const u64 whole = due & due >> 1 & due >> 2 & due >> 3;
+    if (!live.significant && due == 15 * whole &&
+        coder.skip_zeros(contexts_[RUN], std::popcount(whole))) {
+      return;
+    }
+    live.negative = read(at, &Span::negative);
     while (due) {
       u64 i = __builtin_ctzll(due);
-      if (((due >> (i & 60) & 15) ^ 15) | at.columns[i / 4]) {
+      if ((~whole >> i & 1) | (live.significant >> i & kThreeColumns)) {
         due &= due - 1;
-        if (!coder.decide<false>(zero_context_of(at, i))) continue;
-      } else if (coder.decide_skewed(contexts_[RUN])) {
+        if (!decide_zero<false>(coder, live, i)) continue;
+      } else if (coder.decide<false>(contexts_[RUN])) {
         i += 2 * coder.decide<false>(contexts_[UNIFORM]);
         i += coder.decide<false>(contexts_[UNIFORM]);
         due &= ~u64(1) << i;
@@ -307,22 +325,21 @@ class BlockDecoder {
         due ^= u64(15) << i;
         continue;
       }
-      set_significant<false>(coder, at, i);
+      set_significant<false>(coder, live, i);
     }
+    write(at, live);
   }
 
   const BlockJob& job_;
   const Block& block_;
   const u32 width_, stripes_, across_;
-  const u64 sees_below_;
+  const u64 sees_below_; // the row below a span, unless vertically causal
   const u8* zero_contexts_ = kZeroContexts[block_.orientation].data();
-  const u64 edge_marks_[4] = {sees_below_ & 1 << 15, 0, 0, 1};
   u32 one_ = 0; // this plane's bit in a code
   MqDecoder coder_;
   u64 contexts_[CONTEXTS];
-  // These have borders, which make them longest for 4 by 1024 and 819 by 5.
-  Cell cells_[258 * 2 + 1];
-  u64 columns_[4 * 821];
+  u16 places_[6 * kSpanColumns]; // by bit: where in a span's codes it is
+  Span spans_[258 * 2]; // with a border, which is longest for 4 by 1024
   u32 codes_[4096 + kLanes<u32>];
 };
 
