@@ -5,8 +5,40 @@
 namespace j2k::cpu {
 namespace {
 
-// Bounds the scratch of a group, whose blocks may differ in shape.
-constexpr u32 kMaxColumns = 2048;
+// What the cost of some blocks depends on, if they share lanes.
+class Envelope {
+ public:
+  void add(const Block& block, u32 copies = 1) {
+    width_ = max<u32>(width_, block.width);
+    height_ = max<u32>(height_, round_up<u32>(block.height, 4));
+    planes_ = max(planes_, coded_planes(block.passes));
+    dearest_ = max(dearest_, classic_cost(block));
+    sum_ += classic_cost(block) * float(copies);
+  }
+
+  // This bounds a group's working memory, since its blocks may differ in shape.
+  bool fits() const { return width_ * height_ <= 8192; }
+
+  // Lanes take a step wherever any of them has a decision. The steps are at
+  // least those of the dearest block, and at most those of all the blocks, or
+  // one for each bit. Measured times follow the geometric mean of the three.
+  float cost(Lanes lanes) const {
+    float product = dearest_ * sum_ * float(width_ * height_ * planes_);
+    float rough_cube_root = float_of(bits_of(product) / 3 + 0x2A514067);
+    return lanes.slowness * rough_cube_root;
+  }
+
+ private:
+  u32 width_ = 0, height_ = 0, planes_ = 0;
+  float dearest_ = 0, sum_ = 0;
+};
+
+// The cost of a full group of such blocks.
+float full_cost(const Block& block, Lanes lanes) {
+  Envelope envelope;
+  envelope.add(block, lanes.count);
+  return envelope.cost(lanes);
+}
 
 // Blocks near in this order make good groups. The large and deep come first.
 u32 rank(const Block& block) {
@@ -40,14 +72,17 @@ void sort(std::vector<BlockJob>& jobs) {
 float longest_group(
     std::span<const BlockJob> jobs, Lanes lanes, float threads) {
   if (threads <= 1) return INFINITY;
-  std::vector<float> costs;
-  for (const BlockJob& job : jobs) costs.push_back(classic_cost(*job.block));
+  std::vector<std::pair<float, float>> costs;
+  for (const BlockJob& job : jobs) {
+    costs.emplace_back(classic_cost(*job.block), full_cost(*job.block, lanes));
+  }
   // Blocks are never quite alike, so that lanes wait for each other.
-  const float in_lane = min(1.5f * lanes.full / float(lanes.count), 1.f);
+  const float in_lane = 1.5f / float(lanes.count);
   auto share = [&](float longest) {
-    const float dearest = longest / lanes.full;
     float sum = 0;
-    for (float cost : costs) sum += cost > dearest ? cost : cost * in_lane;
+    for (auto [alone, full] : costs) {
+      sum += full > longest ? alone : min(alone, full * in_lane);
+    }
     return sum / threads;
   };
   float low = share(INFINITY), high = share(low);
@@ -58,24 +93,43 @@ float longest_group(
   return low;
 }
 
-// As many of the first jobs as fit in lanes or, if that is no gain, just one.
-ClassicGroup first_group(std::span<const BlockJob> jobs, Lanes lanes) {
-  u32 width = 0, stripes = 0, count = 0;
-  float apart = 0, dearest = 0;
-  for (; count < min<size_t>(jobs.size(), lanes.count); ++count) {
-    const Block& block = *jobs[count].block;
-    width = max<u32>(width, block.width);
-    stripes = max<u32>(stripes, (block.height + 3) / 4);
-    if (width * stripes > kMaxColumns) break;
-    float cost = classic_cost(block);
-    // Raw passes are quick alone, but no quicker than others in a lane.
-    apart += block.style & BYPASS ? cost * 2 / 3 : cost;
-    dearest = max(dearest, cost);
+// The cheapest way to decode the jobs from some place on: so many together, or
+// else each of them alone, and then the best way for the rest.
+struct Choice {
+  float total = INFINITY;
+  u32 count = 0;
+  float together = 0; // 0 if they go alone
+};
+
+// A Choice for each place in the sorted jobs where a group may begin.
+std::vector<Choice> choose(
+    std::span<const BlockJob> jobs, Lanes lanes, float longest) {
+  std::vector<Choice> choices(jobs.size() + 1);
+  choices.back().total = 0;
+  for (size_t first = jobs.size(); first;) {
+    // Small blocks decode sooner than every place among them could be tried.
+    const size_t leap = (first - 1) % lanes.count + 1;
+    const Block& largest = *jobs[first - leap].block;
+    first -= largest.width * largest.height <= 256 ? leap : 1;
+
+    Envelope envelope;
+    float apart = 0;
+    Choice& best = choices[first];
+    for (u32 n = 1; n <= min<size_t>(lanes.count, jobs.size() - first); ++n) {
+      const Block& block = *jobs[first + n - 1].block;
+      envelope.add(block);
+      // Raw passes are quick alone, but no quicker than others in a lane.
+      apart += classic_cost(block) * (block.style & BYPASS ? 0.67f : 1);
+      const float rest = choices[first + n].total;
+      if (rest == INFINITY) continue;
+      if (apart + rest < best.total) best = {apart + rest, n};
+      const float cost = envelope.cost(lanes);
+      if (envelope.fits() && cost <= longest && cost + rest < best.total) {
+        best = {cost + rest, n, cost};
+      }
+    }
   }
-  float used = float(count) / float(lanes.count);
-  float together = dearest * std::lerp(lanes.empty, lanes.full, used);
-  if (together < apart) return {jobs.first(count), together};
-  return {jobs.first(1), classic_cost(*jobs[0].block)};
+  return choices;
 }
 
 } // namespace
@@ -85,18 +139,28 @@ std::vector<ClassicGroup> group_classic(
   if (jobs.empty()) return {};
   const float longest = longest_group(jobs, lanes, threads);
   sort(jobs);
-  auto alone = std::ranges::stable_partition(jobs, [=](const BlockJob& job) {
+  auto unfit = std::ranges::stable_partition(jobs, [=](const BlockJob& job) {
     return is_ordinary(*job.block) &&
-           classic_cost(*job.block) * lanes.full <= longest;
+           (threads <= 1 || full_cost(*job.block, lanes) <= longest);
   });
   std::vector<ClassicGroup> groups;
-  for (std::span rest(jobs.begin(), alone.begin()); !rest.empty();) {
-    groups.push_back(first_group(rest, lanes));
-    rest = rest.subspan(groups.back().jobs.size());
+  auto add_alone = [&](std::span<const BlockJob> some) {
+    for (const BlockJob& job : some) {
+      groups.push_back({{&job, 1}, classic_cost(*job.block)});
+    }
+  };
+  const std::span<const BlockJob> fit(jobs.begin(), unfit.begin());
+  // The limit is rough, and must not break up a group that is just over it.
+  const std::vector<Choice> choices = choose(fit, lanes, 1.1f * longest);
+  for (size_t i = 0; i < fit.size(); i += choices[i].count) {
+    auto some = fit.subspan(i, choices[i].count);
+    if (choices[i].together) {
+      groups.push_back({some, choices[i].together});
+    } else {
+      add_alone(some);
+    }
   }
-  for (const BlockJob& job : alone) {
-    groups.push_back({{&job, 1}, classic_cost(*job.block)});
-  }
+  add_alone(unfit);
   return groups;
 }
 

@@ -16,16 +16,15 @@ inline bool is_ordinary(const Block& block) {
 inline float classic_cost(const Block& block) {
   if (!block.passes) return 0;
   u32 planes = min(coded_planes(block.passes), 4u);
-  return float(
-      200 + 60 * block.bytes + 2 * block.width * block.height * planes);
+  u32 samples = block.width * block.height;
+  return 100 + 66 * float(block.bytes) + 0.7f * float(samples * planes);
 }
 
-// A SIMD level's lanes. A group takes as long as its costliest block would
-// alone, times a factor that rises from `empty` to `full` with the lanes in
-// use.
+// How many blocks a SIMD level can decode at once, and a factor for the cost of
+// doing so.
 struct Lanes {
   u32 count;
-  float empty, full;
+  float slowness;
 };
 
 struct ClassicGroup {

@@ -132,7 +132,7 @@ bool check(const Simd& level, const std::vector<Case>& cases) {
   }
   // Lanes that cost nothing take any blocks, however unlike.
   cpu::Lanes lanes = level.kernels.lanes;
-  if (cases.size() > 4) lanes.empty = lanes.full = 1;
+  if (cases.size() > 4) lanes.slowness = 1e-3f;
   cpu::Runner runner;
   for (const auto& group : cpu::group_classic(jobs, lanes, 1)) {
     level.kernels.decode_classic(group, runner);

@@ -7,13 +7,9 @@
 namespace j2k::cpu::J2K_SIMD::classic {
 
 #if defined(J2K_BASELINE)
-inline constexpr Lanes kGroupLanes{1, 1, 1}; // lanes need a byte shuffle
-#elif defined(J2K_AVX512)
-inline constexpr Lanes kGroupLanes{kVectorBytes, 11, 15};
-#elif defined(J2K_AVX2)
-inline constexpr Lanes kGroupLanes{kVectorBytes, 9, 13};
+inline constexpr Lanes kGroupLanes{1, 100}; // lanes need a byte shuffle
 #else
-inline constexpr Lanes kGroupLanes{kVectorBytes, 6, 9};
+inline constexpr Lanes kGroupLanes{kVectorBytes, 7.3f};
 #endif
 
 // Both take ordinary blocks of any style.
