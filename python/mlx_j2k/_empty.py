@@ -18,10 +18,10 @@ import numpy as np
 
 from ._types import DTYPES, Shape
 
-# Below this many bytes, filling is quicker than asking a file.
-_LEAST = 4 << 20
-# Below this many, copying junk is quicker than waking MLX's thread to fill.
-_COPIED = 512 << 10
+# Below this many bytes, copying is quicker than waking one of MLX's threads.
+_SMALL = 4 << 20
+# Nothing writes to these pages, so that on Linux they take no memory.
+_ZEROS = bytes(_SMALL)
 _NUMPY = {d: np.dtype(t.name) for t, d in DTYPES.items() if d != mx.bfloat16}
 
 
@@ -72,10 +72,10 @@ def empty(shape: Shape, dtype: mx.Dtype) -> mx.array:
         MemoryError: If there is no room for it.
     """
     size = math.prod(shape) * dtype.size
-    if size < _COPIED and dtype in _NUMPY:
-        return mx.array(np.empty(shape, _NUMPY[dtype]))
+    if size < _SMALL and dtype in _NUMPY:
+        return mx.array(np.ndarray(shape, _NUMPY[dtype], _ZEROS))
     require_room(size)
-    array = _loaded(shape, dtype) if size >= _LEAST and _can_load(dtype) else None
+    array = _loaded(shape, dtype) if size >= _SMALL and _can_load(dtype) else None
     if array is None:
         array = mx.zeros(shape, dtype, stream=mx.cpu)
         mx.eval(array)
