@@ -135,20 +135,16 @@ J2K_INLINE Bytes keep(Mask mask, Bytes a) {
 #endif
 }
 
-// SIZE bytes to look up: 16 or 48. x86 has them in slices of 16 and looks in
-// all up to that of the index, so each holds its difference from the last.
-// The entries before FIRST, which is 0 or 32, are known to be 0.
+// SIZE bytes to look up: 16 or 48. Those before FIRST, which is 0 or 32, are 0.
 template <u32 SIZE = 16, u32 FIRST = 0>
 class Table {
  public:
   template <class F>
   constexpr explicit Table(F entry) {
-    for (u32 i = 0; i < sizeof bytes_; ++i) {
-      u32 index = i / kVectorBytes * 16 + i % 16;
-      bytes_[i] = u8(entry(index));
-#if defined(J2K_X86)
-      if (index >= 16) bytes_[i] ^= u8(entry(index - 16));
-#endif
+    for (u32 i = 0; i < SIZE; ++i) entries_[i] = u8(entry(i));
+    for (u32 i = 0; i < sizeof slices_; ++i) {
+      u32 at = i / kVectorBytes * 16 + i % 16;
+      slices_[i] = entries_[at] ^ (at < 16 ? 0 : entries_[at - 16]);
     }
   }
   constexpr Table(std::initializer_list<u8> list)
@@ -159,21 +155,32 @@ class Table {
       return slice(0, index);
     } else {
 #if defined(J2K_X86)
-      if (FIRST == 32) return slice(2, index - kAll<32>);
-      return slice(0, index) ^ slice(1, index - kAll<16>) ^
-             slice(2, index - kAll<32>);
+      Bytes last = slice(2, index - kAll<32>);
+      return FIRST ? last : slice(0, index) ^ slice(1, index - kAll<16>) ^ last;
 #else
-      return vqtbl3q_u8(vld1q_u8_x3(bytes_), index);
+      return vqtbl3q_u8(vld1q_u8_x3(entries_), index);
 #endif
     }
   }
 
+#if defined(J2K_AVX512)
+  // The same, by an index's low 6 bits, for a processor that also has VBMI.
+  J2K_INLINE Bytes at_once(Bytes index) const {
+    Bytes found;
+    asm volatile("vpermb %2, %1, %0" : "=v"(found) : "v"(index), "m"(entries_));
+    return found;
+  }
+#endif
+
  private:
   J2K_INLINE Bytes slice(u32 i, Bytes index) const {
-    return shuffled(load<Bytes>(bytes_ + i * kVectorBytes), index);
+    return shuffled(load<Bytes>(slices_ + i * kVectorBytes), index);
   }
 
-  alignas(kVectorBytes) u8 bytes_[SIZE * kPieces]{};
+  // x86 has the entries in slices of 16, and looks in all up to that of the
+  // index. So each holds its difference from the one before.
+  alignas(kVectorBytes) u8 slices_[SIZE * kPieces]{};
+  alignas(kVectorBytes) u8 entries_[64]{};
 };
 
 // As an index for a Table<16>, where `a` is below 128.

@@ -82,10 +82,10 @@ class MqLanes {
   // Decodes with `context` and updates it. The decision is in the top bit.
   J2K_INLINE Bytes decide(Bytes& context) {
     renormalise();
-    const Bytes state = context & kAll<63>;
-    const Bytes lps = subdivide(kQeHigh[state], kQeLow[state]);
+    const auto [qe_high, qe_low, after_mps, after_lps] = look_up(context);
+    const Bytes lps = subdivide(qe_high, qe_low);
     const Bytes decision = context ^ lps;
-    Bytes step = select(top_bit(lps), kAfterLps[state], kAfterMps[state]);
+    Bytes step = select(top_bit(lps), after_lps, after_mps);
     Mask normal = top_bit(a_[0], a_[1]);
     context = select(normal, context, context + kAll<1> + step);
     return decision;
@@ -99,21 +99,41 @@ class MqLanes {
   }
 
  private:
-  // Takes the part of the interval that C is in. Returns all ones for an LPS.
+  J2K_INLINE std::array<Bytes, 4> look_up(Bytes context) const {
+#if defined(J2K_AVX512)
+    if (has_vbmi_) [[likely]] {
+      return {
+          kQeHigh.at_once(context), kQeLow.at_once(context),
+          kAfterMps.at_once(context), kAfterLps.at_once(context)};
+    }
+#endif
+    const Bytes state = context & kAll<63>;
+    return {kQeHigh[state], kQeLow[state], kAfterMps[state], kAfterLps[state]};
+  }
+
+  // Takes the part of the interval that C is in (T.800 C.3.2). The top bit
+  // marks an LPS, which is in the upper part only if that is the smaller.
   J2K_INLINE Bytes subdivide(Bytes qe_high, Bytes qe_low) {
     Halves lps[2];
     unrolled<2>([&](auto i) J2K_LAMBDA {
       Halves qe = Halves(interleave<i>(qe_low, qe_high));
       Halves rest = a_[i] - qe, above = c_[i] - qe;
+#if defined(J2K_AVX512) // whose comparisons do not give vectors
+      auto upper = _mm512_cmpge_epu16_mask(Native(c_[i]), Native(qe));
+      auto excess = _mm512_subs_epu16(Native(qe), Native(rest));
+      lps[i] = Halves(_mm512_mask_sub_epi16(
+          Native(Halves(excess) - 1), upper, Native{}, excess));
+      a_[i] = Halves(_mm512_mask_mov_epi16(Native(qe), upper, Native(rest)));
+#else
 #if defined(J2K_AVX2) // which has no unsigned comparison
-      c_[i] = lesser(c_[i], above);
-      auto upper = c_[i] == above;
+      auto upper = lesser(c_[i], above) == above;
 #else
       auto upper = c_[i] >= qe;
-      c_[i] = lesser(c_[i], above);
 #endif
       lps[i] = Halves(upper ^ (rest >= qe));
       a_[i] = upper ? rest : qe;
+#endif
+      c_[i] = lesser(c_[i], above);
     });
     return narrow(lps[0], lps[1]);
   }
@@ -189,6 +209,9 @@ class MqLanes {
   Halves a_[2], c_[2]{}, input_[2]{};
   Bytes held_{};
   Readers* readers_;
+#if defined(J2K_AVX512)
+  bool has_vbmi_ = __builtin_cpu_supports("avx512vbmi");
+#endif
 };
 
 } // namespace j2k::cpu::J2K_SIMD::classic
