@@ -106,11 +106,16 @@ std::vector<Choice> choose(
     std::span<const BlockJob> jobs, Lanes lanes, float longest) {
   std::vector<Choice> choices(jobs.size() + 1);
   choices.back().total = 0;
+  // Other threads wait for this, so it tries fewer places among many blocks.
+  // Small ones decode so soon that they are only tried in full groups.
+  const size_t spacing =
+      min<size_t>(std::bit_ceil(jobs.size() / 256 + 1), lanes.count);
   for (size_t first = jobs.size(); first;) {
-    // Small blocks decode sooner than every place among them could be tried.
-    const size_t leap = (first - 1) % lanes.count + 1;
-    const Block& largest = *jobs[first - leap].block;
-    first -= largest.width * largest.height <= 256 ? leap : 1;
+    const size_t full = (first - 1) / lanes.count * lanes.count;
+    const Block& largest = *jobs[full].block;
+    first = largest.width * largest.height <= 256
+                ? full
+                : (first - 1) / spacing * spacing;
 
     Envelope envelope;
     float apart = 0;
