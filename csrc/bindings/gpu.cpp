@@ -56,12 +56,18 @@ nb::object fill(
       sub_batch.finish(pool);
     }
   } finisher{sub_batch, pool};
+  // Freeing slows the launches down. So it comes after them if the GPU is
+  // waiting, but in a stream of batches it is the caller's time that counts.
+  bool frees_last = launch && sub_batch.is_alone();
   {
     WithoutGil release;
-    sub_batch.start(static_cast<Vec4*>(data), pool, done_with);
+    sub_batch.start(static_cast<Vec4*>(data), pool);
+    if (!frees_last) sub_batch.start_freeing(pool, done_with);
     if (!overlap) sub_batch.complete(pool);
   }
-  return launch ? (*launch)() : nb::none();
+  nb::object launched = launch ? (*launch)() : nb::none();
+  if (frees_last) sub_batch.start_freeing(pool, done_with);
+  return launched;
 }
 
 // Spins for a while, and gives false if that was not enough. A longer wait does

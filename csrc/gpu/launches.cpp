@@ -53,8 +53,14 @@ void SubBatch::add_block_launches() {
           groups_for(
               blocks_.jobs[GENERAL_HT], max(4 * device_.schedulers, 256u)),
           1, 32));
+  // A lane assembles 4 by 4 samples at a time, so tiny blocks need few lanes.
+  u64 jobs = blocks_.jobs[ASSEMBLE] + blocks_.jobs[CLEAR];
+  bool is_tiny = total_.coefficients < 256 * jobs;
+  header.team_shift = is_tiny ? 2 : 5;
   // How many blocks of each BlockKind a SIMD group takes.
-  const u32 per_group[BLOCK_KINDS] = {2, 4, 2, 1, 1, header.general_ht_lanes};
+  const u32 teams = 32 >> header.team_shift;
+  const u32 per_group[BLOCK_KINDS] = {2,     4,     2,
+                                      teams, teams, header.general_ht_lanes};
   u64 groups = 0, status = 0;
   for (u32 kind = 0; kind < BLOCK_KINDS; ++kind) {
     Section& s = header.sections[kind] = section(kind);

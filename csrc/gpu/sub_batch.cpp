@@ -10,6 +10,9 @@ namespace {
 
 // More than a GPU decodes at once, so that few SIMD groups are left unfilled.
 constexpr u32 kClassicRangeBlocks = 1 << 15;
+// Writing the jobs of so many takes a millisecond. Past that, a GPU had better
+// start on them while the host writes the next ones.
+constexpr u32 kMostClassicBlocks = 1 << 18;
 
 void check_size(u64 count, u64 most) {
   if (count < most) return;
@@ -93,7 +96,8 @@ std::vector<std::unique_ptr<SubBatch>> SubBatch::split(
 bool SubBatch::is_full() const {
   return device_bytes() >= device_.most_bytes ||
          (blocks_.coded + total_.extras) * 16 >= device_.most_coded_bytes ||
-         classic_bytes_ >= device_.most_classic_bytes;
+         classic_bytes_ >= device_.most_classic_bytes ||
+         blocks_.jobs[ASSEMBLE] >= kMostClassicBlocks;
 }
 
 // Points each band that has a lender at that one's coefficients.
@@ -229,8 +233,7 @@ void SubBatch::find_outputs() {
   }
 }
 
-void SubBatch::start(
-    Vec4* buffer, ThreadPool& pool, std::function<void(size_t)> done_with) {
+void SubBatch::start(Vec4* buffer, ThreadPool& pool) {
   tables_.vec4s = buffer;
   std::memset(buffer + vec4s_, 0, 128 + status_bytes());
   std::ranges::copy(headers_, &tables_.at<LaunchHeader>(header_table_, 0));
@@ -247,9 +250,12 @@ void SubBatch::start(
   // caller, who may be waiting for the GPU. With no other thread, it comes
   // first.
   if (pool.size() == 1) complete(pool);
-  // Freeing takes a while too, and is best done while the caller launches.
-  freeing_ = pool.start(ranges_.size(), [this, count, done_with](size_t i) {
-    while (!spin_until([&] { return first_undone_ == count; })) {
+}
+
+void SubBatch::start_freeing(
+    ThreadPool& pool, std::function<void(size_t)> done_with) {
+  freeing_ = pool.start(ranges_.size(), [this, done_with](size_t i) {
+    while (!spin_until([&] { return first_undone_ == done_.size(); })) {
     }
     for (const PieceLayout& layout : ranges_[i].pieces) {
       if (done_with) done_with(size_t(layout.piece - plan_.pieces.data()));

@@ -53,14 +53,16 @@ class SubBatch {
 
   // The device memory that it takes while it runs, output included.
   u64 device_bytes() const;
+  // Whether it was laid out to have the GPU to itself.
+  bool is_alone() const { return device_.schedulers; }
   const std::vector<Launch>& launches() const { return launches_; }
   const std::vector<OutputArray>& outputs() const { return outputs_; }
 
-  // Sets the pool to fill the buffer, and then to call `done_with`, if there is
-  // one, for the index of each piece. finish() must follow.
-  void start(
-      Vec4* buffer, ThreadPool& pool,
-      std::function<void(size_t)> done_with = {});
+  // Sets the pool to fill the buffer. finish() must follow.
+  void start(Vec4* buffer, ThreadPool& pool);
+  // Sets the pool to free its tables once the buffer is full, and to call
+  // `done_with`, if there is one, for the index of each piece.
+  void start_freeing(ThreadPool& pool, std::function<void(size_t)> done_with);
   // Helps to fill the buffer, until it is full.
   void complete(ThreadPool& pool);
   // The same, and waits until it has no more use for the plan.

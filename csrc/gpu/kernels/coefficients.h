@@ -52,18 +52,18 @@ FN void append_planes(
   }
 }
 
-// Makes the coefficients of a classic block from its masks. A SIMD group takes
-// the block, and each lane a cell at a time. A magnitude is put at the middle
-// of the range that its bits leave open (T.800 E.1.1), and an ROI's shift is
-// undone (H.1). See Block in plan/plan.h for the result's units.
-FN void assemble(Call call, bool narrow, ClassicJob job) {
+// Makes the coefficients of a classic block from its masks. A `team` of lanes
+// takes the block, and each lane a cell at a time. A magnitude is put at the
+// middle of the range that its bits leave open (T.800 E.1.1), and an ROI's
+// shift is undone (H.1). See Block in plan/plan.h for the result's units.
+FN void assemble(Call call, bool narrow, u32 team, ClassicJob job) {
   BlockTarget place = job.place;
   u32 across = (place.width + 15) / 16 * 4,
       cells = across * ((place.height + 3) / 4);
   u32 planes = job.planes, roi = job.roi, count = coded_planes(job.passes);
   u32 low = planes - count, above_roi = min(max(planes, roi) - roi, count);
   u32 shift = low >= roi ? low - roi : low;
-  for (u32 i = call.id % 32; i < cells; i += 32) {
+  for (u32 i = call.id & (team - 1); i < cells; i += team) {
     u32 x = i % across * 4, y = i / across * 4;
     if (x >= place.width) continue;
     DEVICE const u32* masks = call.first + (4 * job.masks + i);
@@ -86,9 +86,9 @@ FN void assemble(Call call, bool narrow, ClassicJob job) {
   }
 }
 
-FN void clear(Call call, bool narrow, BlockTarget place) {
+FN void clear(Call call, bool narrow, u32 team, BlockTarget place) {
   u32 across = (place.width + 3) / 4, cells = across * ((place.height + 3) / 4);
-  for (u32 i = call.id % 32; i < cells; i += 32) {
+  for (u32 i = call.id & (team - 1); i < cells; i += team) {
     store_cell(
         call, narrow, place, i % across * 4, i / across * 4, CellValues{});
   }
@@ -131,18 +131,19 @@ template <int KINDS, int GROUP, class NARROW>
 FN void coefficients(Call call, SHARED CoefficientsShared<GROUP>& shared) {
   u32 kind = kind_of<KINDS, BLOCK_KINDS>(call);
   Section section = call.launch->sections[kind];
-  u32 index = call.id / 32 - section.first_group;
+  u32 shift = call.launch->team_shift, team = 1u << shift;
+  u32 index = (call.id - 32 * section.first_group) >> shift;
   bool narrow = sizeof(NARROW) == 2 && call.launch->narrow;
   SHARED MagSgnShared& own = shared.groups[call.id % GROUP / 32];
-  bool teams = (KINDS >> MAGSGN_WIDE & 1) && kind <= REFINED_HT;
-  if (teams && narrow) {
+  bool is_fast_ht = (KINDS >> MAGSGN_WIDE & 1) && kind <= REFINED_HT;
+  if (is_fast_ht && narrow) {
     fast_ht<KINDS, NARROW>(call, kind, section, own);
-  } else if (teams) {
+  } else if (is_fast_ht) {
     fast_ht<KINDS, i32>(call, kind, section, own);
-  } else if (is<KINDS>(kind, ASSEMBLE)) {
-    assemble(call, narrow, jobs_of<ClassicJob>(call, section)[index]);
-  } else if (is<KINDS>(kind, CLEAR)) {
-    clear(call, narrow, jobs_of<BlockTarget>(call, section)[index]);
+  } else if (is<KINDS>(kind, ASSEMBLE) && index < section.count) {
+    assemble(call, narrow, team, jobs_of<ClassicJob>(call, section)[index]);
+  } else if (is<KINDS>(kind, CLEAR) && index < section.count) {
+    clear(call, narrow, team, jobs_of<BlockTarget>(call, section)[index]);
   } else if (is<KINDS>(kind, GENERAL_HT)) {
     general_ht(call, section);
   }

@@ -58,9 +58,10 @@ struct alignas(16) LaunchHeader {
   Format format;                     // of what Stores write
   u32 narrow;                        // coefficients are i16, else i32
   u32 pairs;                         // of rows in a wavelet strip
-  u32 constants;                 // the HT tables, or the classic blocks' order
-  u32 stage;                     // a ResizeStage
-  u32 general_ht_lanes;          // that a SIMD group uses, for a block each
+  u32 constants;        // the HT tables, or the classic blocks' order
+  u32 stage;            // a ResizeStage
+  u32 general_ht_lanes; // that a SIMD group uses, for a block each
+  u32 team_shift;       // log2 of the lanes that share an ASSEMBLE or CLEAR job
   u32 first_status[BLOCK_KINDS]; // the byte of each kind's first block
 };
 

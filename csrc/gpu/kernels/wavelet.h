@@ -1,7 +1,6 @@
 // The wavelet kernel (T.800 F.3). A launch lifts one level of every plane,
 // counted back from its last, and does whatever else writes to the same buffer.
-// `first` has the coefficients, and
-// `second` the previous launch's result.
+// `first` has the coefficients, and `second` the previous launch's result.
 #pragma once
 
 #include "gpu/kernels/strips.h"
