@@ -32,6 +32,14 @@ class ThreadPool {
   // first exception skips the tasks that have not started, and is rethrown.
   void run(size_t count, Task task) { wait(start(count, std::move(task))); }
 
+  // The same for tasks so short that a thread had better take `chunk` at once.
+  template <class F>
+  void run_in_chunks(size_t count, size_t chunk, const F& task) {
+    run((count + chunk - 1) / chunk, [&](size_t n) {
+      for (size_t i = n * chunk; i < count && i < (n + 1) * chunk; ++i) task(i);
+    });
+  }
+
   // The two halves of run(). Every start() needs its wait().
   std::shared_ptr<Loop> start(size_t count, Task task);
   void wait(const std::shared_ptr<Loop>& loop, bool interruptible = true);

@@ -42,22 +42,18 @@ void ClassicGrouper::add(std::span<const u32> keys) {
   }
 }
 
-// A group takes as long as its slowest lane in every stripe, so costly blocks
-// get few lanes to a group, and cheaper ones more in proportion. False if that
-// makes more than `most` groups.
-bool ClassicGrouper::cut(float lanes_times_cost, size_t most) {
+// A group takes as long as its slowest lane in every stripe. So the `longest`
+// block gets only `its_lanes` to a group, and one of half its cost four times as
+// many. False if that makes more than `most` groups.
+bool ClassicGrouper::cut(float longest, float its_lanes, size_t most) {
   groups_.clear();
   auto key_at = [&](u32 i) { return u32(items_[i] >> 32); };
   for (u32 at = 0, size; at < count_; at += size) {
     if (groups_.size() == most) return false;
     u32 key = key_at(at);
-    u32 lanes =
-        min(u32(min(lanes_times_cost / cost_of(key), 32.f)), count_ - at);
-    for (size = 1; size < lanes; ++size) {
-      u32 next = key_at(at + size);
-      if ((next ^ key) >> kShapeShift) break;
-      if ((next & kCostMask) < (key & kCostMask)) key = next;
-    }
+    float ratio = longest / cost_of(key);
+    size = min(u32(min(its_lanes * ratio * ratio, 32.f)), count_ - at);
+    while ((key_at(at + size - 1) ^ key) >> kShapeShift) --size;
     groups_.push_back({first_ + at, size, key});
   }
   return true;
@@ -74,9 +70,19 @@ void ClassicGrouper::write(
       spare, items.data(), [](u64 item) { return item >> (32 + kCostBits); });
   for (u32 i = 0; i < count_; ++i) order[first_ + i] = u32(items[i]);
 
-  u32 lanes = 1;
-  while (lanes <= 16 && !cut(float(lanes) * longest, schedulers_)) ++lanes;
-  if (lanes > 16) cut(32 * longest, count_);
+  // It searches for the fewest lanes that make no more groups than schedulers.
+  float too_few = 1, enough = 32;
+  for (u32 step = 0; schedulers_ && step < 7; ++step) {
+    float lanes = std::sqrt(too_few * enough);
+    (cut(longest, lanes, schedulers_) ? enough : too_few) = lanes;
+  }
+  cut(longest, enough, count_);
+  for (KeyedGroup& group : groups_) {
+    for (u64 item : items.subspan(group.first - first_, group.count)) {
+      u32 key = u32(item >> 32);
+      if ((key & kCostMask) < (group.key & kCostMask)) group.key = key;
+    }
+  }
 
   sorted_.resize(groups_.size());
   sort_by<1 << kCostBits, KeyedGroup>(

@@ -21,8 +21,8 @@ inline u32 classic_key(const Block& block) {
       down | across << 4 | (block.style & (BYPASS | TERMINATE) ? 128 : 0);
   u32 planes = 15 - min(block.passes / 3u, 15u);
   // A block's time grows with its coded bytes, and with the samples that each
-  // pass has to look at. About 22 of those take as long as a byte.
-  u32 cost = block.bytes + u32(block.passes) * block.width * block.height / 22;
+  // pass has to look at. About 64 of those take as long as a byte.
+  u32 cost = block.bytes + u32(block.passes) * block.width * block.height / 64;
   // About 32 * log2(cost), which is inverted so that slow blocks sort first.
   u32 log_cost = (bits_of(float(cost + 1)) >> 18) - (127 << 5);
   return shape << kShapeShift | planes << kCostBits | (kCostMask - log_cost);
@@ -60,7 +60,7 @@ class ClassicGrouper {
     u32 key; // of the costliest
   };
 
-  bool cut(float lanes_times_cost, size_t most);
+  bool cut(float longest, float its_lanes, size_t most);
 
   const u32 first_, count_, schedulers_;
   u32 added_ = 0;

@@ -1,6 +1,7 @@
 #include "plan/planner.h"
 
 #include <numeric>
+#include <utility>
 
 #include "plan/image_task.h"
 #include "plan/lending.h"
@@ -125,6 +126,38 @@ std::vector<ImagePlan> plan_images(
   return planned;
 }
 
+// Moves the images' pieces into the plan. Threads share that, since each piece
+// is in the cache of the one that planned it, and slow for any other to fetch.
+void gather_pieces(
+    Plan& plan, std::span<ImagePlan> planned, const Options& options,
+    ThreadPool& pool) {
+  struct Place {
+    u32 image, group, slot;
+    size_t first_piece;
+  };
+  std::vector<Place> places;
+  places.reserve(planned.size());
+  size_t pieces = 0;
+  for (u32 g = 0; g < plan.groups.size(); ++g) {
+    const Group& group = plan.groups[g];
+    for (u32 slot = 0; slot < group.images.size(); ++slot) {
+      ImagePlan& image = planned[group.images[slot]];
+      if (image.error) image.pieces = filled(group, options);
+      places.push_back({group.images[slot], g, slot, pieces});
+      pieces += image.pieces.size();
+    }
+  }
+  plan.pieces.resize(pieces);
+  pool.run_in_chunks(places.size(), 16, [&](size_t i) {
+    auto [image, group, slot, next] = places[i];
+    for (Piece& piece : std::exchange(planned[image].pieces, {})) {
+      piece.image = image, piece.group = group, piece.slot = slot;
+      saturate(piece, plan);
+      plan.pieces[next++] = std::move(piece);
+    }
+  });
+}
+
 } // namespace
 
 bool PlannedBatch::unchanged_without(std::span<const u32> failed) const {
@@ -149,23 +182,11 @@ PlannedBatch make_plan(
   plan.planar = options.planar, plan.nearest = options.nearest;
   choose_type(plan, planned, options);
   plan.groups = make_groups(planned, options);
-  plan.pieces.reserve(count);
-  for (u32 g = 0; g < plan.groups.size(); ++g) {
-    const Group& group = plan.groups[g];
-    for (u32 slot = 0; slot < group.images.size(); ++slot) {
-      ImagePlan& image = planned[group.images[slot]];
-      if (image.error) image.pieces = filled(group, options);
-      for (Piece& piece : image.pieces) {
-        piece.image = group.images[slot], piece.group = g, piece.slot = slot;
-        saturate(piece, plan);
-        plan.needs_cores |= piece.deep;
-        plan.pieces.push_back(std::move(piece));
-      }
-    }
-  }
+  gather_pieces(plan, planned, options, pool);
   // Only images that the caller holds can come twice.
   if (options.keep_parses) lend_bands(plan, options, pool);
   for (const Piece& piece : plan.pieces) {
+    plan.needs_cores |= piece.deep;
     plan.workload.samples += u64(std::ranges::max(piece.elements));
     plan.workload.classic_bytes += piece.classic_bytes;
     plan.workload.ht_bytes += piece.ht_bytes;
