@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from mlx_j2k._gpu.flights import MOST_FLIGHTS
 from mlx_j2k._gpu.launches import BUDGETS, Budget
-from support import encoders, features
+from support import damage, encoders, features
 from support.gpu import GPU, working_gpu
+from support.samples import Written
+from support.writer.spec import HT
 
 SUBSAMPLED = features.spec(components=features.YCC_420, levels=5, style=64)
 
@@ -189,3 +191,14 @@ def test_the_gpu_gives_the_same_bits_as_the_cores(gpu, seed):
     )
     got, expected = (j2k.Decoder(b).decode(batch, **options) for b in (gpu, "cpu"))
     assert memoryview(got).tobytes() == memoryview(expected).tobytes()
+
+
+@pytest.mark.parametrize("width", [3, 17, 63, 64])
+def test_a_damaged_ht_block_gives_what_it_does_on_the_cores(gpu, reference, width):
+    """In a block of odd width, damage can claim samples beyond the edge."""
+    spec = features.spec(size=(width, 16), levels=0, block=(64, 64), style=HT, guard=1)
+    whole, rng = Written("one block", spec).data, np.random.default_rng(width)
+    batch = [damage.scrambled(whole, rng) for _ in range(150)]
+    expected = reference.submit(batch).wait()
+    assert 0 < len(expected.errors) < len(batch)
+    assert_same(j2k.Decoder(gpu).submit(batch).wait(), expected)

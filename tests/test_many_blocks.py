@@ -37,6 +37,11 @@ def test_options_apply_across_the_strips(decoder):
     check_options(decoder)
 
 
+def test_a_batch_with_more_blocks_than_a_gpu_takes_at_once(decoder):
+    data, image = sample()
+    assert np.array_equal(decoder.decode([data] * 11), [image] * 11)
+
+
 @pytest.mark.slow
 def test_so_they_do_on_metals_source():
     with working_gpu() as gpu:

@@ -35,11 +35,8 @@ std::optional<std::vector<u32>> decode_cpu(
   if (stop) return {};
   if (discard) {
     py.discarded = true;
-    constexpr size_t kAtOnce = 16;
-    pool.run(ceil_div(plan.pieces.size(), kAtOnce), [&](size_t n) {
-      size_t end = min((n + 1) * kAtOnce, plan.pieces.size());
-      for (size_t i = n * kAtOnce; i < end; ++i) plan.pieces[i] = {};
-    });
+    pool.run_in_chunks(
+        plan.pieces.size(), 16, [&](size_t i) { plan.pieces[i] = {}; });
   }
   return corrupt;
 }

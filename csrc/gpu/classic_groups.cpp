@@ -43,8 +43,8 @@ void ClassicGrouper::add(std::span<const u32> keys) {
 }
 
 // A group takes as long as its slowest lane in every stripe. So the `longest`
-// block gets only `its_lanes` to a group, and one of half its cost four times as
-// many. False if that makes more than `most` groups.
+// block gets only `its_lanes` to a group, and one of half its cost four times
+// as many. False if that makes more than `most` groups.
 bool ClassicGrouper::cut(float longest, float its_lanes, size_t most) {
   groups_.clear();
   auto key_at = [&](u32 i) { return u32(items_[i] >> 32); };

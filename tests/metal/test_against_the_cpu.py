@@ -120,13 +120,7 @@ def scrambled(rng):
     shape = *rng.choice([3, 17, 32, 64], 2), 1
     image = encoders.pixels(rng, shape, int(rng.choice([8, 16])))
     encode = encoders.ht if rng.random() < 0.7 else encoders.classic
-    data = np.frombuffer(encode(image, resolutions=0), np.uint8).copy()
-    # An HT block is refused unread if its last two bytes are wrong.
-    coded = data[data.tobytes().index(b"\xff\x93") + 10 : -rng.choice([2, 4, 4, 4])]
-    alphabet = rng.choice([0, 0x7F, 0x8F, 0x90, 0xFF, 0xFF], rng.integers(1, 4))
-    noise = rng.choice(alphabet if rng.integers(2) else 256, len(coded))
-    np.copyto(coded, noise, "unsafe", rng.random(len(coded)) < rng.choice([0.01, 1]))
-    return data.tobytes()
+    return damage.scrambled(encode(image, resolutions=0), rng)
 
 
 @cache

@@ -25,6 +25,17 @@ def mutate(data, rng):
     return bytes(data)
 
 
+def scrambled(file, rng):
+    """Replaces coded bytes, but not the header of the first packet."""
+    data = np.frombuffer(file, np.uint8).copy()
+    # An HT block is refused unread if its last two bytes are wrong.
+    coded = data[data.tobytes().index(b"\xff\x93") + 10 : -rng.choice([2, 4, 4, 4])]
+    alphabet = rng.choice([0, 0x7F, 0x8F, 0x90, 0xFF, 0xFF], rng.integers(1, 4))
+    noise = rng.choice(alphabet if rng.integers(2) else 256, len(coded))
+    np.copyto(coded, noise, "unsafe", rng.random(len(coded)) < rng.choice([0.01, 1]))
+    return data.tobytes()
+
+
 def damaged(count, seed=0):
     """None claims to be deep, which would take its whole batch off the GPU."""
     rng, sources, files = np.random.default_rng(seed), features.everything(), []

@@ -106,6 +106,9 @@ struct Vlc {
   // Bit q of above32:above is set if column 2q - 1 or 2q of the row of samples
   // above is significant.
   u32 above, above32;
+  // A damaged block of odd width may claim a sample beyond its edge. These mask
+  // that out of the two above.
+  u32 inside, inside32;
 
   FN void load(DEVICE const u8* bytes) THREAD {
     chunk0 = *(DEVICE const Words*)(bytes + u32(max(at, low & ~15)));
@@ -131,6 +134,8 @@ struct Vlc {
     pos = u32(8 * (15 - top) + 4);
     word = filled = above = above32 = 0;
     columns = (job.place.width + 1) / 2;
+    inside = job.place.width % 2 ? ~0u >> (32 - columns) : ~0u;
+    inside32 = ~job.place.width & 1;
   }
 
   // Appends 16 bytes to the ring in reverse order, without their stuffed bits.
@@ -195,7 +200,8 @@ struct Vlc {
     if (at != vlc_at) load(bytes);
     if (mel.at != mel_at) mel.load(bytes);
     SHARED const u32* codes = table + (FIRST ? 0 : 1024);
-    u32 bits = window(ring, pos), up = above, up32 = above32, b = 0, below = 0;
+    u32 bits = window(ring, pos), up = above & inside,
+        up32 = above32 & inside32, b = 0, below = 0;
     above = 0;
     ROLLED for (u32 q = 0; q < columns; q += 8) {
       if (FIRST) {

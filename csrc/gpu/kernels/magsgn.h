@@ -251,6 +251,9 @@ FN void magsgn(
       reader.pos = until;
       pair.read(0, ring, second - pair.size[0], scale);
       pair.read(1, ring, second, scale);
+      // A damaged block of odd width may claim a sample beyond its edge.
+      if (4 * member + 1 >= job.place.width) pair.above[1] = 0;
+      if (4 * member + 3 >= job.place.width) pair.above[3] = 0;
     } else {
       pair = QuadPair<C>{};
     }
