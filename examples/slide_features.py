@@ -6,6 +6,7 @@
 For each slide it saves NAME.npz, which holds a row of `features` for each of its
 `corners`, and the picture NAME.png. Run it again to resume after an interruption.
 With no slide, it makes one from scikit-image's immunohistochemistry picture.
+On Linux with no GPU, MLX takes seconds to run the model on each patch.
 
 The model is from M. Oquab and others (2023), "DINOv2: Learning Robust Visual
 Features without Supervision", under the Apache 2.0 licence. It is downloaded once.
@@ -231,7 +232,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--size", type=int, default=224, help="a patch's side: a multiple of 14")
     add("--slide-mpp", type=float, help="that of the slides, if they do not say")
     add("--model", default="facebook/dinov2-small", help="or -base, or a folder")
-    add("--batch-size", type=int, default=32)
+    add("--batch-size", type=int, default=32 if mx.default_device() == mx.gpu else 1)
     add("--thumbnail", type=int, default=1024, help="the thumbnail's side")
     add("--side", type=int, default=2240, help="of the slide that is made")
     args = parser.parse_args(argv)
