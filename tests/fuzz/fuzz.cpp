@@ -86,6 +86,7 @@ class Choices {
     if (below(8) == 7) {
       source.extents = {{0, file.size()}};
       source.wrapping = Wrapping(1 + below(2));
+      if (file.size() % 2) source.crc = 0;
     }
     auto codestream = std::make_shared<Codestream>(source, below(2));
     if (source.blob && rarely()) {
