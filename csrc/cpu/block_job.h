@@ -9,17 +9,19 @@ namespace j2k::cpu {
 struct BlockJob {
   const Block* block;
   std::span<const Chunk> chunks;
-  void* out;
-  u32 pitch;   // in coefficients
-  bool narrow; // i16, only where Plane::bits <= 15; else i32
+  u8* out;
+  size_t pitch; // in bytes
+  u32 size;     // of a coefficient: 2 if it is narrow, 8 if deep, and else 4
 
-  void put(u32 x, u32 y, i32 coefficient) const {
-    size_t at = size_t(y) * pitch + x;
-    if (narrow) {
-      static_cast<i16*>(out)[at] = i16(coefficient);
-    } else {
-      static_cast<i32*>(out)[at] = coefficient;
-    }
+  template <class T = u8>
+  T* row(size_t y) const {
+    return reinterpret_cast<T*>(out + y * pitch);
+  }
+
+  void put(u32 x, u32 y, i64 coefficient) const {
+    if (size == 2) row<i16>(y)[x] = i16(coefficient);
+    if (size == 4) row<i32>(y)[x] = i32(coefficient);
+    if (size == 8) row<i64>(y)[x] = coefficient;
   }
 };
 

@@ -6,40 +6,37 @@
 
 namespace j2k::cpu {
 
+inline i64 elements_of(const Piece& piece, Buffer buffer) {
+  return piece.elements[size_t(buffer)];
+}
+
 // The memory of a Piece's Buffers.
 struct Buffers {
-  const Plan* plan;
-  std::array<void*, 3> data; // by Buffer
-
-  // The same slice of a Group's array for every implementation.
-  static void* output(
-      const Plan& plan, const Piece& piece, std::span<void* const> arrays) {
-    u64 bytes =
-        plan.groups[piece.group].image_elements() * size_of(plan.format.type);
-    return static_cast<u8*>(arrays[piece.group]) + piece.slot * bytes;
+  // `arrays` has one for each Group. The other two buffers are set later.
+  Buffers(const Plan& plan, const Piece& piece, std::span<void* const> arrays)
+      : plan(&plan), output(static_cast<u8*>(arrays[piece.group])) {
+    const Group& group = plan.groups[piece.group];
+    output += piece.slot * group.image_elements() * size_of(plan.format.type);
   }
 
-  const i32* components() const { return static_cast<const i32*>(data[1]); }
-  const u32* canvas() const { return static_cast<const u32*>(data[2]); }
+  const Plan* plan;
+  u8* output;
+  i32* components = nullptr;
+  u32* canvas = nullptr;
 
   u8* at(Buffer buffer, i64 index) const {
-    return static_cast<u8*>(data[size_t(buffer)]) +
+    void* starts[] = {output, components, canvas};
+    return static_cast<u8*>(starts[size_t(buffer)]) +
            index * size_of(plan->format_of(buffer).type);
   }
 
   void put(Buffer buffer, i64 index, u32 bits) const {
     static_assert(std::endian::native == std::endian::little);
     u8* to = at(buffer, index);
-    switch (size_of(plan->format_of(buffer).type)) {
-      case 1:
-        std::memcpy(to, &bits, 1);
-        break;
-      case 2:
-        std::memcpy(to, &bits, 2);
-        break;
-      default:
-        std::memcpy(to, &bits, 4);
-    }
+    u32 size = size_of(plan->format_of(buffer).type);
+    if (size == 1) std::memcpy(to, &bits, 1);
+    if (size == 2) std::memcpy(to, &bits, 2);
+    if (size == 4) std::memcpy(to, &bits, 4);
   }
 };
 

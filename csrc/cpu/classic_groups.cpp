@@ -22,7 +22,7 @@ class Envelope {
   // Lanes take a step wherever any of them has a decision. The steps are at
   // least those of the dearest block, and at most those of all the blocks, or
   // one for each bit. Measured times follow the geometric mean of the three.
-  float cost(Lanes lanes) const {
+  float cost(ClassicLanes lanes) const {
     float product = dearest_ * sum_ * float(width_ * height_ * planes_);
     float rough_cube_root = float_of(bits_of(product) / 3 + 0x2A514067);
     return lanes.slowness * rough_cube_root;
@@ -34,7 +34,7 @@ class Envelope {
 };
 
 // The cost of a full group of such blocks.
-float full_cost(const Block& block, Lanes lanes) {
+float full_cost(const Block& block, ClassicLanes lanes) {
   Envelope envelope;
   envelope.add(block, lanes.count);
   return envelope.cost(lanes);
@@ -70,7 +70,7 @@ void sort(std::vector<BlockJob>& jobs) {
 // The most that a group should cost, which is a thread's share of all the work.
 // The less it is, the more blocks go alone, and the more work there is.
 float longest_group(
-    std::span<const BlockJob> jobs, Lanes lanes, float threads) {
+    std::span<const BlockJob> jobs, ClassicLanes lanes, float threads) {
   if (threads <= 1) return INFINITY;
   std::vector<std::pair<float, float>> costs;
   for (const BlockJob& job : jobs) {
@@ -103,7 +103,7 @@ struct Choice {
 
 // A Choice for each place in the sorted jobs where a group may begin.
 std::vector<Choice> choose(
-    std::span<const BlockJob> jobs, Lanes lanes, float longest) {
+    std::span<const BlockJob> jobs, ClassicLanes lanes, float longest) {
   std::vector<Choice> choices(jobs.size() + 1);
   choices.back().total = 0;
   // Other threads wait for this, so it tries fewer places among many blocks.
@@ -140,7 +140,7 @@ std::vector<Choice> choose(
 } // namespace
 
 std::vector<ClassicGroup> group_classic(
-    std::vector<BlockJob>& jobs, Lanes lanes, float threads) {
+    std::vector<BlockJob>& jobs, ClassicLanes lanes, float threads) {
   if (jobs.empty()) return {};
   const float longest = longest_group(jobs, lanes, threads);
   sort(jobs);

@@ -22,7 +22,7 @@ inline float classic_cost(const Block& block) {
 
 // How many blocks a SIMD level can decode at once, and a factor for the cost of
 // doing so.
-struct Lanes {
+struct ClassicLanes {
   u32 count;
   float slowness;
 };
@@ -36,6 +36,6 @@ struct ClassicGroup {
 // soonest. Lanes take less time in all, but one group of large blocks can keep
 // a thread busy long after the others could have shared them out.
 std::vector<ClassicGroup> group_classic(
-    std::vector<BlockJob>& jobs, Lanes lanes, float threads);
+    std::vector<BlockJob>& jobs, ClassicLanes lanes, float threads);
 
 } // namespace j2k::cpu

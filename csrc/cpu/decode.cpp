@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "cpu/reference/piece.h"
+#include "cpu/reference/reference.h"
 #include "cpu/scheduler.h"
 
 namespace j2k::cpu {
@@ -41,22 +41,6 @@ std::vector<SimdLevel> supported_levels() {
 }
 #endif
 
-// Adds to `corrupt`.
-void decode_plainly(
-    const Plan& plan, std::span<void* const> arrays, bool only_deep,
-    ThreadPool& pool, const std::atomic<bool>& stop,
-    std::vector<u32>& corrupt) {
-  std::mutex mutex;
-  pool.run(plan.pieces.size(), [&](size_t i) {
-    const Piece& piece = plan.pieces[i];
-    if (only_deep && !piece.deep) return;
-    void* output = Buffers::output(plan, piece, arrays);
-    if (stop || reference::decode_piece(plan, piece, output)) return;
-    std::lock_guard lock(mutex);
-    corrupt.push_back(piece.image);
-  });
-}
-
 } // namespace
 
 std::vector<std::string> simd_levels() {
@@ -89,7 +73,14 @@ std::vector<u32> decode(
     corrupt = std::move(schedule.corrupt);
   }
   if (!kernels || plan.needs_cores) {
-    decode_plainly(plan, arrays, kernels != nullptr, pool, stop, corrupt);
+    std::mutex mutex;
+    pool.run(plan.pieces.size(), [&](size_t i) {
+      const Piece& piece = plan.pieces[i];
+      if (stop || (kernels && !piece.deep)) return;
+      if (reference::decode_piece(plan, piece, arrays)) return;
+      std::lock_guard lock(mutex);
+      corrupt.push_back(piece.image);
+    });
   }
   std::ranges::sort(corrupt);
   corrupt.erase(std::unique(corrupt.begin(), corrupt.end()), corrupt.end());

@@ -18,11 +18,11 @@ std::vector<std::string> simd_levels();
 struct Kernels;
 const Kernels* kernels_of(const std::string& simd_level);
 
-// Runs a plan that has one Piece for each image. `arrays` has one buffer for
-// each Group, aligned to 8 bytes, which need not be initialised. Returns the
-// images in which a block proved to be corrupt; they are written all the same.
-// A `cache` keeps a bounded amount of working memory for the next call.
-// Once `stop` is set, it soon returns with the work undone.
+// Runs a plan. `arrays` has a buffer for each Group, which is aligned to 8
+// bytes and need not be initialised. Returns the images in which a block proved
+// to be corrupt; they are written all the same. A `cache` keeps a bounded
+// amount of working memory for the next call. Once `stop` is set, it soon
+// returns with the work undone.
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
     const std::string& simd_level, MemoryCache* cache = nullptr,

@@ -21,7 +21,7 @@ struct StoreJob {
   const Store* store;
   const Buffers* buffers;
   std::array<const Coefficients*, 3> bands; // by plane, from its first Band
-  bool narrow;                              // as in BlockJob
+  u32 coefficient_size;                     // 2 or 4
 };
 
 // The kernels' rows must fit a cache, so parts are no wider than this.
@@ -38,8 +38,8 @@ class Runner {
 };
 
 struct Kernels {
-  u32 vector_bytes; // HT blocks are best decoded in multiples of half this many
-  Lanes lanes;
+  ClassicLanes classic_lanes;
+  u32 ht_lanes; // how many HT blocks it decodes at once
   void (*decode_classic)(const ClassicGroup&, Runner&);
   // Adds the blocks that prove to be corrupt to `corrupt`.
   void (*decode_ht)(std::span<BlockJob>, std::vector<const Block*>& corrupt);

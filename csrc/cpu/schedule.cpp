@@ -12,12 +12,12 @@ constexpr u64 kFewBlocks = 2048, kManyBlocks = 8192;
 
 void measure(StoreRange& range, const Store& store) {
   const Piece& piece = *range.piece;
-  bool narrow = is_narrow(piece, store);
+  const u32 size = coefficient_size(piece, store);
   for (const Plane& plane : planes_of(piece, store)) {
     u64 decoded = 0;
     for (const Band& band : bands_of(piece, plane)) {
       if (!band.columns) continue;
-      range.bytes += padded(pitch_of(band, narrow) * band.area.height());
+      range.bytes += padded(pitch_of(band, size) * band.area.height());
       decoded += band.area.area();
       range.blocks += band.columns * band.rows;
       for (const Block& block : blocks_of(piece, band)) {
@@ -33,14 +33,14 @@ void measure(StoreRange& range) {
   for (const Store& store : stores_of(range)) measure(range, store);
   if (range.first_store) return;
   range.bytes += is_private(piece) ? 0 : buffer_bytes(piece);
-  range.samples += piece.elements[1] + piece.elements[2];
+  range.samples += inner_elements(piece);
   for (const Fill& fill : piece.fills) {
     range.samples += fill.length * fill.rows / 8;
   }
   for (const Render& render : piece.renders) {
     if (render.pixels) range.samples += render.window.area() * render.channels;
   }
-  if (piece.resize) range.samples += piece.elements[0];
+  if (piece.resize) range.samples += elements_of(piece, Buffer::Output);
 }
 
 std::vector<StoreRange> ranges_of(const Plan& plan, ThreadPool& pool) {
@@ -63,12 +63,12 @@ std::vector<StoreRange> ranges_of(const Plan& plan, ThreadPool& pool) {
 }
 
 // Adds sub-batches of about the same size, since a small one at the end would
-// leave lanes empty. `load` says what fraction of a full one a range takes.
+// leave lanes empty. `fullness` says what fraction of a full one a range takes.
 template <class F>
 void add_sub_batches(
-    Schedule& schedule, std::span<const StoreRange> ranges, F load) {
+    Schedule& schedule, std::span<const StoreRange> ranges, F fullness) {
   double left = 0;
-  for (const StoreRange& range : ranges) left += load(range);
+  for (const StoreRange& range : ranges) left += fullness(range);
   while (!ranges.empty()) {
     double even = left / max(std::ceil(left), 1.), sum = 0;
     size_t count = 0;
@@ -76,10 +76,10 @@ void add_sub_batches(
       // A cluster's pieces use each other's coefficients.
       const auto& cluster = next.piece->cluster;
       if (cluster && cluster == ranges[count - 1].piece->cluster) return true;
-      return sum < even && sum + load(next) <= 1;
+      return sum < even && sum + fullness(next) <= 1;
     };
     do {
-      sum += load(ranges[count]);
+      sum += fullness(ranges[count]);
     } while (++count < ranges.size() && joins(ranges[count]));
     schedule.sub_batches.push_back(ranges.first(count));
     ranges = ranges.subspan(count), left -= sum;
@@ -110,6 +110,7 @@ Schedule::Schedule(
       ranges(ranges_of(plan, pool)) {
   const StoreRange all = sum_of(ranges);
   classic_cost = all.classic_cost;
+  // The samples of a task that has no classic block.
   constexpr u64 kLeast = 1 << 16, kMost = 1 << 20;
   u64 worth = all.samples / kLeast + u64(classic_cost / kShortTask);
   threads = u32(std::clamp<u64>(worth, 1, pool.size()));
@@ -134,15 +135,15 @@ Schedule::Schedule(
       ranges, [&](const StoreRange& range) { return order(range).first; });
 
   u64 blocks = std::clamp(all.blocks / threads, kFewBlocks, kManyBlocks);
-  auto load = [=](const StoreRange& range) {
+  auto fullness = [=](const StoreRange& range) {
     return max(
         double(range.bytes) / kClassicBytes,
         double(range.blocks) / double(blocks));
   };
-  add_sub_batches(*this, {ranges.begin(), others}, load);
+  add_sub_batches(*this, {ranges.begin(), others}, fullness);
   classic_sub_batches = sub_batches.size();
   add_sub_batches(*this, {others, ranges.end()}, [&](const StoreRange& range) {
-    return max(load(range), double(range.samples) / kHtSamples);
+    return max(fullness(range), double(range.samples) / kHtSamples);
   });
 }
 

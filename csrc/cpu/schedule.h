@@ -9,7 +9,8 @@
 
 namespace j2k::cpu {
 
-// Costs below which a task is not worth sharing, and above which none need be.
+// Classic tasks below the first cost are not worth handing out one by one, and
+// nothing is gained by joining those above the second.
 inline constexpr float kShortTask = 20e3, kLongTask = 200e3;
 
 // Consecutive Stores of a Piece. The first range also has the rest of the
@@ -52,10 +53,14 @@ inline std::span<const Store> stores_of(const StoreRange& range) {
   return {stores + range.first_store, stores + range.end_store};
 }
 
-// It avoids round numbers, with which a block's rows would all fall in a few
-// sets of the cache.
-inline size_t pitch_of(const Band& band, bool narrow) {
-  size_t bytes = size_t(band.area.width()) * (narrow ? 2 : 4);
+inline u32 coefficient_size(const Piece& piece, const Store& store) {
+  return is_narrow(piece, store) ? 2 : 4;
+}
+
+// The bytes from one row of a band to the next. With a round number, a block's
+// rows would all fall in a few sets of the cache.
+inline size_t pitch_of(const Band& band, u32 coefficient_size) {
+  size_t bytes = size_t(band.area.width()) * coefficient_size;
   return bytes < 256 ? bytes : round_up(bytes, 64) | 64;
 }
 
@@ -63,17 +68,23 @@ inline size_t padded(size_t bytes) {
   return round_up(bytes, 64);
 }
 
-// Of Components and Canvas, with room to read a vector past them.
+// The elements of the Components buffer and the Canvas together.
+inline size_t inner_elements(const Piece& piece) {
+  return elements_of(piece, Buffer::Components) +
+         elements_of(piece, Buffer::Canvas);
+}
+
+// The memory for them, with room to read a vector past their end.
 inline size_t buffer_bytes(const Piece& piece) {
-  size_t elements = piece.elements[1] + piece.elements[2];
+  size_t elements = inner_elements(piece);
   return elements ? padded(4 * elements) + kOverread : 0;
 }
 
-// Whether those are small enough for one task to write and read them, in memory
+// Whether they are few enough for one task to write and read them, in memory
 // that its thread uses again and again.
 inline bool is_private(const Piece& piece) {
   return buffer_bytes(piece) && buffer_bytes(piece) <= 4 << 20 &&
-         (!piece.resize || piece.elements[0] <= 4 << 20);
+         (!piece.resize || elements_of(piece, Buffer::Output) <= 4 << 20);
 }
 
 } // namespace j2k::cpu

@@ -15,9 +15,11 @@
 namespace j2k::cpu {
 namespace {
 
-// Working memory for each thread: in use, unless a lone sub-batch needs more,
-// and kept after a call.
-constexpr size_t kBudget = 12 << 20, kKept = 24 << 20, kKeptBesides = 64 << 20;
+// Each thread may have this much working memory in use, unless a lone sub-batch
+// needs more.
+constexpr size_t kBudget = 12 << 20;
+// So much is kept after a call: for each thread, and besides that.
+constexpr size_t kKept = 24 << 20, kKeptBesides = 64 << 20;
 
 // A task of a lower cost is not worth moving to another core's cache. A thread
 // is behind once it has taken this many times as long as another would have.
@@ -36,7 +38,7 @@ class Scheduler {
   void work(F&& go_on) {
     try {
       Worker self(*this);
-      while (go_on() && step(self)) {
+      while (go_on() && advance(self)) {
       }
     } catch (...) {
       Lock lock(mutex_);
@@ -61,8 +63,9 @@ class Scheduler {
         auto rest = [&] {
           while (i < steps) step(i++);
         };
-        if (i && scheduler.hand_over((Clock::now() - start) / done, rest))
+        if (i && scheduler.hand_over((Clock::now() - start) / done, rest)) {
           return;
+        }
         step(i);
       }
       spent += Clock::now() - start, finished += cost;
@@ -96,7 +99,7 @@ class Scheduler {
   using OpenEntry = std::list<Open>::iterator;
 
   // Does one thing, or waits for one. False when none is left to start.
-  bool step(Worker& self) {
+  bool advance(Worker& self) {
     Lock lock = acquire();
     if (failed_) return false;
     // Towards the end, long tasks must start first, whichever sub-batch has

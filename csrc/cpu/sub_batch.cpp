@@ -6,16 +6,15 @@ namespace j2k::cpu {
 namespace {
 
 void place_buffers(Buffers& buffers, const Piece& piece, u8* memory) {
-  buffers.data[1] = memory;
-  buffers.data[2] = memory + 4 * piece.elements[1];
+  buffers.components = reinterpret_cast<i32*>(memory);
+  buffers.canvas =
+      reinterpret_cast<u32*>(memory) + elements_of(piece, Buffer::Components);
 }
 
 void clear(std::span<BlockJob> jobs) {
   for (const BlockJob& job : jobs) {
-    size_t size = job.narrow ? 2 : 4;
-    for (size_t y = 0; y < job.block->height; ++y) {
-      u8* row = static_cast<u8*>(job.out) + y * job.pitch * size;
-      std::memset(row, 0, job.block->width * size);
+    for (u32 y = 0; y < job.block->height; ++y) {
+      std::memset(job.row(y), 0, job.block->width * job.size);
     }
   }
 }
@@ -32,7 +31,6 @@ void fill_with(u8* to, i64 count, i64 step, u32 bits) {
 SubBatch::SubBatch(
     Schedule& schedule, std::span<const StoreRange> ranges, MemoryCache& cache)
     : memory(cache.take(bytes_of(ranges))), schedule_(schedule) {
-  const Kernels& kernels = schedule.kernels;
   size_t bands = 0;
   for (const StoreRange& range : ranges) {
     for (const Store& store : stores_of(range)) {
@@ -45,9 +43,8 @@ SubBatch::SubBatch(
   placed_.reserve(ranges.size());
   for (const StoreRange& range : ranges) {
     const Piece& piece = *range.piece;
-    void* output = Buffers::output(schedule.plan, piece, schedule.arrays);
-    Placed& placed =
-        placed_.emplace_back(Placed{range, {&schedule.plan, {output}}, {}});
+    Placed& placed = placed_.emplace_back(
+        Placed{range, {schedule.plan, piece, schedule.arrays}, {}});
     if (!is_private(piece)) {
       place_buffers(placed.buffers, piece, allocate(buffer_bytes(piece)));
     }
@@ -57,18 +54,17 @@ SubBatch::SubBatch(
 
   add_classic(sum_of(ranges).classic_cost / max(schedule.classic_cost, 1.f));
   size_t blocks =
-      round_up(schedule.task_samples / 4096, kernels.vector_bytes / 2);
-  add_spans(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });
-  add_spans(empty_, 4 * blocks, clear);
+      round_up(schedule.task_samples / 4096, schedule.kernels.ht_lanes);
+  add_blocks(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });
+  add_blocks(empty_, 4 * blocks, clear);
 
   next_stage();
   for (Placed& placed : placed_) {
     if (is_private(*placed.range.piece)) add_private(placed);
   }
-  for (auto add :
-       {&SubBatch::add_stores, &SubBatch::add_renders, &SubBatch::add_resize}) {
+  for (Stage stage : kStages) {
     for (const Placed& placed : placed_) {
-      if (!is_private(*placed.range.piece)) (this->*add)(placed);
+      if (!is_private(*placed.range.piece)) add_stage(placed, stage);
     }
     next_stage();
   }
@@ -80,7 +76,8 @@ u8* SubBatch::allocate(size_t bytes) {
 
 void SubBatch::place(const Store& store, Placed& placed) {
   const Piece& piece = *placed.range.piece;
-  StoreJob job{&piece, &store, &placed.buffers, {}, is_narrow(piece, store)};
+  StoreJob job{
+      &piece, &store, &placed.buffers, {}, coefficient_size(piece, store)};
   for (u32 c = 0; c < store.planes; ++c) {
     job.bands[c] = bands_.data() + bands_.size();
     for (const Band& band : bands_of(piece, planes_of(piece, store)[c])) {
@@ -88,16 +85,15 @@ void SubBatch::place(const Store& store, Placed& placed) {
       const Piece* pieces = schedule_.plan.pieces.data();
       bands_.push_back(
           lender ? *(lent_.at(pieces + lender->piece) + lender->band)
-                 : place(piece, band, job.narrow));
+                 : place(piece, band, job.coefficient_size));
     }
   }
   placed.stores.push_back(job);
 }
 
-Coefficients SubBatch::place(
-    const Piece& piece, const Band& band, bool narrow) {
+Coefficients SubBatch::place(const Piece& piece, const Band& band, u32 size) {
   if (!band.columns) return {};
-  size_t pitch = pitch_of(band, narrow), size = narrow ? 2 : 4;
+  const size_t pitch = pitch_of(band, size);
   u8* data = allocate(pitch * band.area.height());
   auto blocks = blocks_of(piece, band);
   // Clearing small blocks one by one would take longer.
@@ -107,10 +103,9 @@ Coefficients SubBatch::place(
   for (const Block& block : blocks) {
     if (cleared && !block.passes) continue;
     u8* out = data + (block.y - band.area.y0) * pitch +
-              (block.x - band.area.x0) * size;
+              size_t(block.x - band.area.x0) * size;
     auto& jobs = !block.passes ? empty_ : block.style & HT ? ht_ : classic_;
-    jobs.push_back(
-        {&block, piece.chunks_of(block), out, u32(pitch / size), narrow});
+    jobs.push_back({&block, piece.chunks_of(block), out, pitch, size});
   }
   return {data, pitch};
 }
@@ -132,8 +127,8 @@ void SubBatch::decode_ht(std::span<BlockJob> jobs) {
 // `fraction` is how much of the batch's classic cost is in this sub-batch.
 void SubBatch::add_classic(float fraction) {
   const float threads = float(schedule_.threads);
-  groups_ =
-      group_classic(classic_, schedule_.kernels.lanes, fraction * threads);
+  groups_ = group_classic(
+      classic_, schedule_.kernels.classic_lanes, fraction * threads);
   const float least = std::clamp(
       schedule_.classic_cost / (256 * threads), kShortTask, kLongTask);
   for (std::span rest(groups_); !rest.empty();) {
@@ -151,14 +146,14 @@ void SubBatch::add_classic(float fraction) {
 }
 
 template <class F>
-void SubBatch::add_spans(std::span<BlockJob> jobs, size_t length, F run) {
+void SubBatch::add_blocks(std::span<BlockJob> jobs, size_t length, F run) {
   for (size_t i = 0; i < jobs.size(); i += length) {
     auto some = jobs.subspan(i, min(length, jobs.size() - i));
     tasks.push_back({after_, [=](Runner&) { run(some); }});
   }
 }
 
-// `cost` is that of a pixel, in samples.
+// Adds a task for each part of a window. `cost` is that of a pixel, in samples.
 template <class F>
 void SubBatch::add_parts(Rect window, u64 cost, u32 least_rows, F run) {
   if (window.empty()) return;
@@ -178,7 +173,9 @@ void SubBatch::add_parts(Rect window, u64 cost, u32 least_rows, F run) {
   }
 }
 
-void SubBatch::add_stores(const Placed& placed) {
+void SubBatch::add_stage(const Placed& placed, Stage stage) {
+  if (stage == Stage::Resize) return add_resize(placed);
+  if (stage == Stage::Renders) return add_renders(placed, false);
   // Each part repeats a few rows of its neighbours' wavelet, so parts are tall.
   for (const StoreJob& job : placed.stores) {
     add_parts(job.store->window, job.store->planes, 64, [&](Rect part) {
@@ -186,18 +183,15 @@ void SubBatch::add_stores(const Placed& placed) {
     });
   }
   if (placed.range.first_store) return;
-  for (const Fill& fill : placed.range.piece->fills)
+  for (const Fill& fill : placed.range.piece->fills) {
     add_fill(fill, placed.buffers);
-  add_renders_of(placed, true);
+  }
+  add_renders(placed, true);
 }
 
-void SubBatch::add_renders(const Placed& placed) {
-  add_renders_of(placed, false);
-}
-
-// Those that write the same pixels' channels take turns on a few rows, which
-// stay in cache meanwhile.
-void SubBatch::add_renders_of(const Placed& placed, bool pixels) {
+// Adds the Renders that have Pixels, or the others. Those that write the same
+// window take turns on a few rows, which stay in cache meanwhile.
+void SubBatch::add_renders(const Placed& placed, bool pixels) {
   const Piece& piece = *placed.range.piece;
   auto key = [](const Render& r) {
     return std::pair(r.pixels.has_value(), r.window);
@@ -227,22 +221,25 @@ void SubBatch::add_resize(const Placed& placed) {
   const Piece& piece = *placed.range.piece;
   if (!piece.resize) return;
   Rect whole{0, 0, piece.resize->x.outputs, piece.resize->y.outputs};
-  u64 cost = (piece.elements[0] + piece.elements[2]) / whole.area();
+  u64 cost = (elements_of(piece, Buffer::Output) +
+              elements_of(piece, Buffer::Canvas)) /
+             whole.area();
   add_parts(whole, cost, 16, [&](Rect part) {
     schedule_.kernels.resize(piece, placed.buffers, part);
   });
 }
 
+// Makes one task of all the stages: see is_private().
 void SubBatch::add_private(Placed& placed) {
-  std::vector<Task> steps = std::exchange(tasks, {});
-  add_stores(placed), add_renders(placed), add_resize(placed);
-  tasks.swap(steps);
-  auto run = [&placed, steps = std::move(steps)](Runner& runner) {
+  std::vector<Task> joined = std::exchange(tasks, {});
+  for (Stage stage : kStages) add_stage(placed, stage);
+  tasks.swap(joined);
+  auto run = [&placed, joined = std::move(joined)](Runner& runner) {
     const Piece& piece = *placed.range.piece;
     place_buffers(
         placed.buffers, piece,
         thread_memory(buffer_bytes(piece), Use::Buffers));
-    for (const Task& step : steps) step.run(runner);
+    for (const Task& task : joined) task.run(runner);
   };
   tasks.push_back({after_, std::move(run)});
 }

@@ -30,6 +30,12 @@ class SubBatch {
   Memory memory;
 
  private:
+  // The stages of a Piece, as in plan.h.
+  enum class Stage { Stores, Renders, Resize };
+  static constexpr Stage kStages[] = {
+      Stage::Stores, Stage::Renders, Stage::Resize};
+
+  // A range, and where its data is in memory.
   struct Placed {
     const StoreRange& range;
     Buffers buffers;
@@ -38,18 +44,17 @@ class SubBatch {
 
   u8* allocate(size_t bytes);
   void place(const Store& store, Placed& placed);
-  Coefficients place(const Piece& piece, const Band& band, bool narrow);
+  Coefficients place(const Piece& piece, const Band& band, u32 size);
   void decode_ht(std::span<BlockJob> jobs);
 
   void next_stage() { after_ = tasks.size(); }
   void add_classic(float fraction);
   template <class F>
-  void add_spans(std::span<BlockJob> jobs, size_t length, F run);
+  void add_blocks(std::span<BlockJob> jobs, size_t length, F run);
   template <class F>
   void add_parts(Rect window, u64 cost, u32 least_rows, F run);
-  void add_stores(const Placed& placed);
-  void add_renders(const Placed& placed);
-  void add_renders_of(const Placed& placed, bool pixels);
+  void add_stage(const Placed& placed, Stage stage);
+  void add_renders(const Placed& placed, bool pixels);
   void add_resize(const Placed& placed);
   void add_private(Placed& placed);
   void add_fill(const Fill& fill, const Buffers& buffers);
@@ -58,8 +63,8 @@ class SubBatch {
   size_t used_ = kOverread, after_ = 0;
   std::vector<Placed> placed_;
   std::vector<Coefficients> bands_;
-  std::map<const Piece*, const Coefficients*>
-      lent_; // where each lender's bands start
+  // Where each lender's bands start.
+  std::map<const Piece*, const Coefficients*> lent_;
   std::vector<BlockJob> classic_, ht_, empty_;
   std::vector<ClassicGroup> groups_;
 };

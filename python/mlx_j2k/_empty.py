@@ -2,7 +2,8 @@
 
 `mx.empty` is `mx.zeros`, whose one thread can take longer than a decode on
 many. But `mx.load` only allocates, and leaves the filling to its file. MLX does
-not promise that, so one that behaves otherwise gets `mx.zeros`.
+not promise that, so one that behaves otherwise gets `mx.zeros`. A small array
+is simply copied from NumPy.
 """
 
 import io

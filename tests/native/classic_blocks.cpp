@@ -5,7 +5,7 @@
 
 #include "cpu/decode.h"
 #include "cpu/kernels.h"
-#include "cpu/reference/classic.h"
+#include "cpu/reference/reference.h"
 
 using namespace j2k;
 using cpu::BlockJob;
@@ -74,7 +74,8 @@ struct Case {
     add_chunks();
     expected.resize(block.width * block.height);
     cpu::reference::decode_classic(
-        {&block, chunks, expected.data(), block.width, false});
+        {&block, chunks, reinterpret_cast<u8*>(expected.data()),
+         4u * block.width, 4});
   }
 
   void add_chunks() {
@@ -127,11 +128,12 @@ bool check(const Simd& level, const std::vector<Case>& cases) {
   std::vector<BlockJob> jobs;
   for (const Case& c : cases) {
     outputs.push_back(c.output(false));
+    const u32 size = c.narrow ? 2 : 4;
     jobs.push_back(
-        {&c.block, c.chunks, outputs.back().data(), c.pitch(), c.narrow});
+        {&c.block, c.chunks, outputs.back().data(), c.pitch() * size, size});
   }
   // Lanes that cost nothing take any blocks, however unlike.
-  cpu::Lanes lanes = level.kernels.lanes;
+  cpu::ClassicLanes lanes = level.kernels.classic_lanes;
   if (cases.size() > 4) lanes.slowness = 1e-3f;
   cpu::Runner runner;
   for (const auto& group : cpu::group_classic(jobs, lanes, 1)) {

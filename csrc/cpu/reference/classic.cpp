@@ -1,5 +1,5 @@
 // The classic block decoder (T.800 annexes C and D), plainly.
-#include "cpu/reference/classic.h"
+#include "cpu/reference/reference.h"
 
 #include "cpu/unstuff.h"
 #include "portable/classic_contexts.h"
@@ -190,27 +190,16 @@ class BlockDecoder {
   u8 plane_ = 0;
 };
 
-template <class Put>
-void decode(const BlockJob& job, Put put) {
+} // namespace
+
+void decode_classic(const BlockJob& job) {
   BlockDecoder decoder(job);
   decoder.decode();
   for (int y = 0; y < job.block->height; ++y) {
     for (int x = 0; x < job.block->width; ++x) {
-      put(x, y, decoder.coefficient(x, y));
+      job.put(x, y, decoder.coefficient(x, y));
     }
   }
-}
-
-} // namespace
-
-void decode_classic(const BlockJob& job) {
-  decode(job, [&](u32 x, u32 y, i64 value) { job.put(x, y, i32(value)); });
-}
-
-void decode_deep_classic(const BlockJob& job) {
-  decode(job, [&](u32 x, size_t y, i64 value) {
-    static_cast<i64*>(job.out)[y * job.pitch + x] = value;
-  });
 }
 
 } // namespace j2k::cpu::reference

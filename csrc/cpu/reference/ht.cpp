@@ -1,4 +1,4 @@
-#include "cpu/reference/ht.h"
+#include "cpu/reference/reference.h"
 
 #include "common/ht_codewords.h"
 #include "portable/ht_block.h"
@@ -7,7 +7,7 @@ namespace j2k::cpu::reference {
 namespace {
 
 template <class Word>
-bool decode(const BlockJob& job, Word* out, u32 pitch) {
+bool decode(const BlockJob& job) {
   const Block& block = *job.block;
   Chunk cleanup{};
   std::vector<u8> refinement;
@@ -18,6 +18,7 @@ bool decode(const BlockJob& job, Word* out, u32 pitch) {
       refinement.insert(refinement.end(), chunk.data, chunk.data + chunk.size);
     }
   }
+  Word samples[4096];
   HtBlock<Word> ht{
       .cleanup = cleanup.data,
       .refinement = refinement.data(),
@@ -31,26 +32,21 @@ bool decode(const BlockJob& job, Word* out, u32 pitch) {
       .roi = block.roi,
       .causal = (block.style & CAUSAL) != 0,
       .reversible = block.reversible,
-      .out = out,
-      .pitch = pitch};
-  return decode_ht_block(ht, kCodewords.data());
+      .out = samples,
+      .pitch = block.width};
+  bool valid = decode_ht_block(ht, kCodewords.data());
+  for (u32 y = 0; y < block.height; ++y) {
+    for (u32 x = 0; x < block.width; ++x) {
+      job.put(x, y, i64(samples[y * block.width + x]));
+    }
+  }
+  return valid;
 }
 
 } // namespace
 
 bool decode_ht(const BlockJob& job) {
-  const Block& block = *job.block;
-  u32 wide[4096];
-  bool valid = decode(job, wide, block.width);
-  for (u32 y = 0; y < block.height; ++y) {
-    for (u32 x = 0; x < block.width; ++x)
-      job.put(x, y, i32(wide[y * block.width + x]));
-  }
-  return valid;
-}
-
-bool decode_deep_ht(const BlockJob& job) {
-  return decode(job, static_cast<u64*>(job.out), job.pitch);
+  return job.size == 8 ? decode<u64>(job) : decode<u32>(job);
 }
 
 } // namespace j2k::cpu::reference

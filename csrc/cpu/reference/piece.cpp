@@ -1,10 +1,8 @@
-#include "cpu/reference/piece.h"
-
 #include "cpu/buffers.h"
-#include "cpu/reference/classic.h"
 #include "cpu/reference/deep.h"
-#include "cpu/reference/ht.h"
+#include "cpu/reference/reference.h"
 #include "cpu/resize_filter.h"
+#include "plan/lookup.h"
 
 namespace j2k::cpu::reference {
 namespace {
@@ -65,16 +63,16 @@ struct PieceDecoder {
     // Being plain, it decodes a lender's blocks again.
     const Piece& owner = band.lender ? plan.pieces[band.lender->piece] : piece;
     const Band& coded = band.lender ? owner.bands[band.lender->band] : band;
-    for (u32 i = 0; i < coded.columns * coded.rows; ++i) {
-      const Block& block = owner.blocks[coded.first_block + i];
+    for (const Block& block : blocks_of(owner, coded)) {
       if (!block.passes) continue;
       BlockJob job{
-          &block, owner.chunks_of(block), &coefficients.at(block.x, block.y),
-          band.area.width(), false};
+          &block, owner.chunks_of(block),
+          reinterpret_cast<u8*>(&coefficients.at(block.x, block.y)),
+          band.area.width() * sizeof(Int), sizeof(Int)};
       if (block.style & HT) {
-        valid &= kDeep ? decode_deep_ht(job) : decode_ht(job);
+        valid &= decode_ht(job);
       } else {
-        kDeep ? decode_deep_classic(job) : decode_classic(job);
+        decode_classic(job);
       }
     }
     Grid<T> result{band.area};
@@ -155,7 +153,7 @@ struct PieceDecoder {
         i32 element = p->at(input.offset + row * p->pitch + column * p->step);
         return i32(u32(element) - u32(input.centre));
       }
-      return buffers.components()[input.offset + row * area.width() + column];
+      return buffers.components[input.offset + row * area.width() + column];
     };
     if (render.linear) {
       float unit = 0.5f / input.x_den;
@@ -221,7 +219,7 @@ struct PieceDecoder {
       for (u64 j = down.first; j < down.end; ++j) {
         float w = rows.weights[down.weights + j - down.first];
         u32 bits =
-            buffers.canvas()[(j * resize.x.inputs + i) * resize.channels + c];
+            buffers.canvas[(j * resize.x.inputs + i) * resize.channels + c];
         if (bits == ABSENT) {
           column_absent += w;
         } else {
@@ -284,9 +282,12 @@ struct PieceDecoder {
 
 } // namespace
 
-bool decode_piece(const Plan& plan, const Piece& piece, void* output) {
-  std::vector<u32> components(piece.elements[1]), canvas(piece.elements[2]);
-  Buffers buffers{&plan, {output, components.data(), canvas.data()}};
+bool decode_piece(
+    const Plan& plan, const Piece& piece, std::span<void* const> arrays) {
+  std::vector<i32> components(elements_of(piece, Buffer::Components));
+  std::vector<u32> canvas(elements_of(piece, Buffer::Canvas));
+  Buffers buffers(plan, piece, arrays);
+  buffers.components = components.data(), buffers.canvas = canvas.data();
   return piece.deep ? PieceDecoder<i64>{plan, piece, buffers}.decode()
                     : PieceDecoder<i32>{plan, piece, buffers}.decode();
 }

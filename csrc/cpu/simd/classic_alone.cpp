@@ -1,4 +1,5 @@
-// Decodes one classic block, for when there are too few to fill lanes.
+// Decodes one classic block (T.800 annexes C and D), for when there are too few
+// to fill lanes.
 //
 // A word has a bit for each sample in 8 columns of a stripe, and for each of
 // their neighbours. Such words say which samples a pass must visit, so that
@@ -101,12 +102,13 @@ class MqDecoder {
   const u8 *next_ = nullptr, *end_ = nullptr;
 };
 
-// A mask of a span's own samples has bit 6 * column + row. One that has their
-// neighbours too begins a row and a column sooner. So if that is shifted right
-// by a sample's bit, the 3 by 3 samples about it are in kSquare.
-constexpr u32 kSpanColumns = 8, kMargin = 7;
+// A mask of a slab's own samples has bit 6 * column + row. One that has their
+// neighbours too begins a row and a column sooner, which is kMargin bits. So if
+// that is shifted right by a sample's bit, kSquare has the 3 by 3 about it.
+constexpr u32 kSlabColumns = 8, kMargin = 7;
 constexpr u64 kEachColumn = 0x41041041041041;
 constexpr u64 kSquare = 0x71C7, kBeside = 0x2002, kUpright = 0x140;
+constexpr u64 kDiagonal = 0x5005;
 constexpr u64 kThreeColumns = 0x3FFFF, kLaterNeighbours = 0xE2;
 
 // These fold a sample's neighbours into an index for the tables.
@@ -126,8 +128,8 @@ constexpr auto kZeroContexts = [] {
     auto count = [=](u64 mask) {
       return u32(std::popcount(i & zero_index(mask)));
     };
-    table[i / 512][i % 512] = u8(
-        zero_context(i / 512, count(kBeside), count(kUpright), count(0x5005)));
+    table[i / 512][i % 512] = u8(zero_context(
+        i / 512, count(kBeside), count(kUpright), count(kDiagonal)));
   }
   return table;
 }();
@@ -150,8 +152,8 @@ J2K_INLINE u64 crowded(u64 significant) {
   return threes | significant >> 6 | significant >> 8 | threes >> 12;
 }
 
-// 8 columns of a stripe.
-struct Span {
+// A slab is 8 columns of a stripe.
+struct Slab {
   u64 significant, negative; // with the columns beside, but not the rows
   u64 visited, refined, within;
 
@@ -165,15 +167,15 @@ class BlockDecoder {
         block_(*job.block),
         width_(block_.width),
         stripes_((block_.height + 3) / 4),
-        across_(ceil_div(width_, kSpanColumns)),
+        across_(ceil_div(width_, kSlabColumns)),
         sees_below_(block_.style & CAUSAL ? 0 : kEachColumn << 5) {
-    std::fill_n(spans_, (stripes_ + 2) * (across_ + 1), Span{});
+    std::fill_n(slabs_, (stripes_ + 2) * (across_ + 1), Slab{});
     std::fill_n(codes_, width_ * block_.height + kLanes<u32>, 0);
     for (u32 y = 0; y < stripes_; ++y) {
       u64 rows = kEachColumn * (15 >> (4 - min(block_.height - 4 * y, 4u)));
       for (u32 x = 0; x < across_; ++x) {
-        u32 columns = min(width_ - kSpanColumns * x, kSpanColumns);
-        span(x, y)->within = rows & ~(~u64(0) << 6 * columns);
+        u32 columns = min(width_ - kSlabColumns * x, kSlabColumns);
+        slab(x, y)->within = rows & ~(~u64(0) << 6 * columns);
       }
     }
     for (u32 i = 0; i < std::size(places_); ++i) {
@@ -191,13 +193,13 @@ class BlockDecoder {
   }
 
  private:
-  // A span while its samples may become significant, with all their neighbours.
-  struct LiveSpan {
+  // A slab while its samples may become significant, with all their neighbours.
+  struct LiveSlab {
     u64 significant, negative;
     u32* codes;
   };
 
-  Span* span(u32 x, u32 y) { return spans_ + (y + 1) * (across_ + 1) + x; }
+  Slab* slab(u32 x, u32 y) { return slabs_ + (y + 1) * (across_ + 1) + x; }
 
   void run_pass(u32 pass, u8* bits) {
     const u32 style = block_.style;
@@ -226,9 +228,9 @@ class BlockDecoder {
   [[gnu::noinline]] void scan() {
     MqDecoder coder = coder_; // in registers
     for (u32 y = 0; y < stripes_; ++y) {
-      Span* at = span(0, y);
+      Slab* at = slab(0, y);
       u32* codes = codes_ + 4 * y * width_;
-      for (u32 x = 0; x < across_; ++x, ++at, codes += kSpanColumns) {
+      for (u32 x = 0; x < across_; ++x, ++at, codes += kSlabColumns) {
         if (PASS == PROPAGATE) propagate<RAW>(coder, at, codes);
         if (PASS == REFINE) refine<RAW>(coder, at, codes);
         if (PASS == CLEANUP) clean_up(coder, at, codes);
@@ -237,31 +239,32 @@ class BlockDecoder {
     coder_ = coder;
   }
 
-  // One of a span's masks, with the rows above and below.
-  J2K_INLINE u64 read(const Span* at, u64 Span::* mask) const {
-    const Span *above = at - (across_ + 1), *below = at + (across_ + 1);
+  // One of a slab's masks, with the rows above and below.
+  J2K_INLINE u64 read(const Slab* at, u64 Slab::* mask) const {
+    const Slab *above = at - (across_ + 1), *below = at + (across_ + 1);
     return at->*mask | (above->*mask >> 4 & kEachColumn) |
            (below->*mask << 4 & sees_below_);
   }
 
-  J2K_INLINE static void write(Span* at, u64 Span::* mask, u64 value) {
+  // The slabs at each side get a copy of the column next to them.
+  J2K_INLINE static void write(Slab* at, u64 Slab::* mask, u64 value) {
     at->*mask = value & 0x1E * kEachColumn;
     at[-1].*mask = opaque(at[-1].*mask | (value & 0x1E << 6) << 48);
     at[1].*mask = opaque(at[1].*mask | (value >> 48 & 0x1E));
   }
-  J2K_INLINE static void write(Span* at, const LiveSpan& live) {
-    write(at, &Span::significant, live.significant);
-    write(at, &Span::negative, live.negative);
+  J2K_INLINE static void write(Slab* at, const LiveSlab& live) {
+    write(at, &Slab::significant, live.significant);
+    write(at, &Slab::negative, live.negative);
   }
 
   template <bool RAW>
-  J2K_INLINE bool decide_zero(MqDecoder& coder, const LiveSpan& live, u64 i) {
+  J2K_INLINE bool decide_zero(MqDecoder& coder, const LiveSlab& live, u64 i) {
     u32 context = zero_contexts_[zero_index(live.significant >> i)];
     return coder.decide<RAW>(contexts_[context]);
   }
 
   template <bool RAW>
-  J2K_INLINE void set_significant(MqDecoder& coder, LiveSpan& live, u64 i) {
+  J2K_INLINE void set_significant(MqDecoder& coder, LiveSlab& live, u64 i) {
     auto [context, flip] =
         kSignContexts[sign_index(live.significant >> i, live.negative >> i)];
     u64 negative = coder.decide<RAW>(contexts_[context]) ^ (flip && !RAW);
@@ -271,11 +274,11 @@ class BlockDecoder {
   }
 
   template <bool RAW>
-  J2K_INLINE void propagate(MqDecoder& coder, Span* at, u32* codes) {
-    const u64 open = at->insignificant(), near = read(at, &Span::significant);
+  J2K_INLINE void propagate(MqDecoder& coder, Slab* at, u32* codes) {
+    const u64 open = at->insignificant(), near = read(at, &Slab::significant);
     u64 due = crowded(near) & open, visited = due;
     if (!due) return;
-    LiveSpan live{near, read(at, &Span::negative), codes};
+    LiveSlab live{near, read(at, &Slab::negative), codes};
     while (due) {
       u64 i = __builtin_ctzll(due);
       due &= due - 1;
@@ -289,11 +292,11 @@ class BlockDecoder {
   }
 
   template <bool RAW>
-  J2K_INLINE void refine(MqDecoder& coder, Span* at, u32* codes) {
+  J2K_INLINE void refine(MqDecoder& coder, Slab* at, u32* codes) {
     u64 due = at->within & ~(at->insignificant() | at->visited);
     if (!due) return;
     const u64 old = std::exchange(at->refined, due);
-    const u64 near = crowded(read(at, &Span::significant)) | old;
+    const u64 near = crowded(read(at, &Slab::significant)) | old;
     for (; due; due &= due - 1) {
       u64 i = __builtin_ctzll(due);
       u64& context = contexts_[MAGNITUDE + (near >> i & 1) + (old >> i & 1)];
@@ -301,17 +304,17 @@ class BlockDecoder {
     }
   }
 
-  J2K_INLINE void clean_up(MqDecoder& coder, Span* at, u32* codes) {
+  J2K_INLINE void clean_up(MqDecoder& coder, Slab* at, u32* codes) {
     u64 due = at->insignificant() & ~std::exchange(at->visited, 0);
     if (!due) return;
-    LiveSpan live{read(at, &Span::significant), 0, codes};
+    LiveSlab live{read(at, &Slab::significant), 0, codes};
     // The top sample of each column that is wholly due.
     const u64 whole = due & due >> 1 & due >> 2 & due >> 3;
     if (!live.significant && due == 15 * whole &&
         coder.skip_zeros(contexts_[RUN], std::popcount(whole))) {
       return;
     }
-    live.negative = read(at, &Span::negative);
+    live.negative = read(at, &Slab::negative);
     while (due) {
       u64 i = __builtin_ctzll(due);
       if ((~whole >> i & 1) | (live.significant >> i & kThreeColumns)) {
@@ -333,13 +336,13 @@ class BlockDecoder {
   const BlockJob& job_;
   const Block& block_;
   const u32 width_, stripes_, across_;
-  const u64 sees_below_; // the row below a span, unless vertically causal
+  const u64 sees_below_; // the row below a slab, unless vertically causal
   const u8* zero_contexts_ = kZeroContexts[block_.orientation].data();
   u32 one_ = 0; // this plane's bit in a code
   MqDecoder coder_;
   u64 contexts_[CONTEXTS];
-  u16 places_[6 * kSpanColumns]; // by bit: where in a span's codes it is
-  Span spans_[258 * 2]; // with a border, which is longest for 4 by 1024
+  u16 places_[6 * kSlabColumns]; // by bit: where in a slab's codes it is
+  Slab slabs_[258 * 2]; // with a border, which is longest for 4 by 1024
   u32 codes_[4096 + kLanes<u32>];
 };
 

@@ -1,11 +1,9 @@
 // Masks and tables for vectors of bytes, as the classic lanes use them.
 #pragma once
 
-#include "cpu/simd/shuffle.h"
+#include "cpu/simd/pack.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {
-
-using Halves = Vector<u16>;
 
 // Constants and tables are never written, but are not const either: there are
 // more of them than registers, and GCC would keep rebuilding or spilling them
@@ -20,10 +18,10 @@ J2K_INLINE void forget_loads() {
 
 // A byte shifted as part of a wider lane, where no stray bit matters.
 J2K_INLINE Bytes up(Bytes a, u32 count) {
-  return Bytes(Halves(a) << count);
+  return Bytes(UShorts(a) << count);
 }
 J2K_INLINE Bytes down(Bytes a, u32 count) {
-  return Bytes(Halves(a) >> count);
+  return Bytes(UShorts(a) >> count);
 }
 
 // A Mask says yes or no for each byte, and has the operators & and |.
@@ -179,7 +177,7 @@ class Table {
 
   // x86 has the entries in slices of 16, and looks in all up to that of the
   // index. So each holds its difference from the one before.
-  alignas(kVectorBytes) u8 slices_[SIZE * kPieces]{};
+  alignas(kVectorBytes) u8 slices_[SIZE * kSections]{};
   alignas(kVectorBytes) u8 entries_[64]{};
 };
 
@@ -192,37 +190,21 @@ J2K_INLINE Bytes low_nibble(Bytes a) {
 #endif
 }
 
-// Like zip(), but within each piece.
+// Like zip(), but within each section.
 template <u32 HALF, class V>
 J2K_INLINE V interleave(V a, V b) {
   return permute(a, b, [](u32 i) {
-    constexpr u32 n = kLanesOf<V> / kPieces;
+    constexpr u32 n = kLanesOf<V> / kSections;
     return i / n * n + (HALF * n + i % n) / 2 + i % 2 * kLanesOf<V>;
   });
 }
 
-// These undo interleave(), for values from -128 to 127 and from 0 to 65535.
-J2K_INLINE Bytes narrow(Halves low, Halves high) {
+// This undoes interleave(), and keeps only each lane's top bit for certain.
+J2K_INLINE Bytes tops(UShorts low, UShorts high) {
 #if defined(J2K_X86)
-  return Bytes(J2K_X86(packs_epi16)(Native(low), Native(high)));
+  return Bytes(saturated(Shorts(low), Shorts(high)));
 #else
-  return vuzp1q_u8(Bytes(low), Bytes(high));
-#endif
-}
-J2K_INLINE Halves narrow(Words low, Words high) {
-#if defined(J2K_X86)
-  return Halves(J2K_X86(packus_epi32)(Native(low), Native(high)));
-#else
-  return vuzp1q_u16(Halves(low), Halves(high));
-#endif
-}
-
-// The top bits of the same lanes, whatever their values.
-J2K_INLINE Mask top_bit(Halves low, Halves high) {
-#if defined(J2K_X86)
-  return top_bit(narrow(low, high));
-#else
-  return top_bit(vuzp2q_u8(Bytes(low), Bytes(high)));
+  return vuzp2q_u8(Bytes(low), Bytes(high));
 #endif
 }
 
@@ -233,11 +215,11 @@ J2K_INLINE Vector<T> widen(const u8* from) {
   if (sizeof(T) == 4)
     return Vector<T>(J2K_X86(cvtepu8_epi32)(load<__m128i>(from)));
   return Vector<T>(
-      J2K_X86(cvtepu8_epi16)(load<Vector<long long, kPieces>>(from)));
+      J2K_X86(cvtepu8_epi16)(load<Vector<long long, kSections>>(from)));
 #else
-  Halves halves = vmovl_u8(vld1_u8(from));
-  if (sizeof(T) == 2) return Vector<T>(halves);
-  return Vector<T>(vmovl_u16(vget_low_u16(halves)));
+  UShorts shorts = vmovl_u8(vld1_u8(from));
+  if (sizeof(T) == 2) return Vector<T>(shorts);
+  return Vector<T>(vmovl_u16(vget_low_u16(shorts)));
 #endif
 }
 

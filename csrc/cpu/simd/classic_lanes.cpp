@@ -23,8 +23,7 @@ J2K_INLINE void transpose(Bytes (&rows)[16]) {
   });
 }
 
-// Swaps the bits of `a` that are `distance` above `mask` with those of `b` in
-// it.
+// Swaps the `mask` bits of `b` with those of `a` that are `distance` higher.
 J2K_INLINE void swap_bits(Bytes& a, Bytes& b, u32 distance, u8 mask) {
   Bytes difference = (down(a, distance) ^ b) & mask;
   a ^= up(difference, distance);
@@ -200,7 +199,7 @@ class ClassicGroupDecoder {
       unrolled<16>([&](auto i) J2K_LAMBDA { rows[i] = samples[first + i]; });
       transpose(rows);
       unrolled<kVectorBytes>([&](auto lane) J2K_LAMBDA {
-        store_piece<lane / 16>(
+        store_section<lane / 16>(
             &by_lane[lane][octet * kAtOnce + first], Words(rows[lane % 16]));
       });
     }
@@ -228,7 +227,7 @@ class ClassicGroupDecoder {
           return codes<T>(bytes + i, octets);
         });
       };
-      out.is_shallow() ? write(u16()) : write(u32());
+      out.fits_16_bits() ? write(u16()) : write(u32());
     }
   }
 

@@ -70,7 +70,7 @@ class MqLanes {
   // Begins a segment in the lanes that are all ones, after Readers::seek().
   J2K_INLINE void start(Bytes lanes) {
     unrolled<2>([&](auto i) J2K_LAMBDA {
-      Halves fresh = Halves(interleave<i>(lanes, lanes));
+      UShorts fresh = UShorts(interleave<i>(lanes, lanes));
       a_[i] = (a_[i] & ~fresh) | (fresh & 0x8000);
       c_[i] &= ~fresh;
       input_[i] &= ~fresh;
@@ -86,7 +86,7 @@ class MqLanes {
     const Bytes lps = subdivide(qe_high, qe_low);
     const Bytes decision = context ^ lps;
     Bytes step = select(top_bit(lps), after_lps, after_mps);
-    Mask normal = top_bit(a_[0], a_[1]);
+    Mask normal = top_bit(tops(a_[0], a_[1]));
     context = select(normal, context, context + kAll<1> + step);
     return decision;
   }
@@ -114,28 +114,28 @@ class MqLanes {
   // Takes the part of the interval that C is in (T.800 C.3.2). The top bit
   // marks an LPS, which is in the upper part only if that is the smaller.
   J2K_INLINE Bytes subdivide(Bytes qe_high, Bytes qe_low) {
-    Halves lps[2];
+    UShorts lps[2];
     unrolled<2>([&](auto i) J2K_LAMBDA {
-      Halves qe = Halves(interleave<i>(qe_low, qe_high));
-      Halves rest = a_[i] - qe, above = c_[i] - qe;
+      UShorts qe = UShorts(interleave<i>(qe_low, qe_high));
+      UShorts rest = a_[i] - qe, above = c_[i] - qe;
 #if defined(J2K_AVX512) // whose comparisons do not give vectors
       auto upper = _mm512_cmpge_epu16_mask(Native(c_[i]), Native(qe));
       auto excess = _mm512_subs_epu16(Native(qe), Native(rest));
-      lps[i] = Halves(_mm512_mask_sub_epi16(
-          Native(Halves(excess) - 1), upper, Native{}, excess));
-      a_[i] = Halves(_mm512_mask_mov_epi16(Native(qe), upper, Native(rest)));
+      lps[i] = UShorts(_mm512_mask_sub_epi16(
+          Native(UShorts(excess) - 1), upper, Native{}, excess));
+      a_[i] = UShorts(_mm512_mask_mov_epi16(Native(qe), upper, Native(rest)));
 #else
 #if defined(J2K_AVX2) // which has no unsigned comparison
       auto upper = lesser(c_[i], above) == above;
 #else
       auto upper = c_[i] >= qe;
 #endif
-      lps[i] = Halves(upper ^ (rest >= qe));
+      lps[i] = UShorts(upper ^ (rest >= qe));
       a_[i] = upper ? rest : qe;
 #endif
       c_[i] = lesser(c_[i], above);
     });
-    return narrow(lps[0], lps[1]);
+    return tops(lps[0], lps[1]);
   }
 
   // On x86, an A below 0x100 is rare enough to take several turns. It moves by
@@ -160,19 +160,19 @@ class MqLanes {
         [](u8 i) { return i ? std::countl_zero(i) : 7 + kUnfinished; });
     static constinit Table<> kPowers([](u32 i) { return 1 << i; });
     // An index that has its top bit finds 0.
-    Bytes high = narrow(Halves(Shorts(a_[0]) >> 8), Halves(Shorts(a_[1]) >> 8));
+    Bytes high = Bytes(saturated(Shorts(a_[0]) >> 8, Shorts(a_[1]) >> 8));
     Bytes shift = lesser(kByUpper[down(high, 4) & kAll<15>], kByLower[high]);
     Bytes power = kPowers[shift];
     unrolled<2>([&](auto i) J2K_LAMBDA {
-      Halves factor = Halves(interleave<i>(power, Bytes{}));
+      UShorts factor = UShorts(interleave<i>(power, Bytes{}));
       auto carried = J2K_X86(mulhi_epu16)(Native(input_[i]), Native(factor));
       a_[i] *= factor;
-      c_[i] = c_[i] * factor | Halves(carried);
+      c_[i] = c_[i] * factor | UShorts(carried);
       input_[i] *= factor;
     });
     return shift;
 #else
-    Halves shift[2];
+    UShorts shift[2];
     unrolled<2>([&](auto i) J2K_LAMBDA {
       shift[i] = vclzq_u16(a_[i]);
       Shorts left = Shorts(shift[i]);
@@ -180,7 +180,7 @@ class MqLanes {
       c_[i] = vshlq_u16(c_[i], left) | vshlq_u16(input_[i], left - 16);
       input_[i] = vshlq_u16(input_[i], left);
     });
-    return narrow(shift[0], shift[1]);
+    return Bytes(truncated(Shorts(shift[0]), Shorts(shift[1])));
 #endif
   }
 
@@ -189,10 +189,10 @@ class MqLanes {
     const Bytes room = kAll<16> - held_;
     held_ += lesser(room, kAll<25>);
     unrolled<2>([&](auto i) J2K_LAMBDA {
-      Halves rooms = Halves(interleave<i>(room, Bytes{}));
+      UShorts rooms = UShorts(interleave<i>(room, Bytes{}));
       Words bits[2];
       unrolled<2>([&](auto j) J2K_LAMBDA {
-        Words count = Words(interleave<j>(rooms, Halves{}));
+        Words count = Words(interleave<j>(rooms, UShorts{}));
         Words& position = readers_->position[2 * i + j];
 
         Bytes next = Bytes(gather<1>(readers_->bits, position >> 3));
@@ -201,12 +201,12 @@ class MqLanes {
         position = lesser(
             position + lesser(count, splat(25u)), readers_->end[2 * i + j]);
       });
-      c_[i] |= narrow(bits[0] >> 16, bits[1] >> 16);
-      input_[i] |= narrow(bits[0] & 0xFFFF, bits[1] & 0xFFFF);
+      c_[i] |= UShorts(truncated(Ints(bits[0] >> 16), Ints(bits[1] >> 16)));
+      input_[i] |= UShorts(truncated(Ints(bits[0]), Ints(bits[1])));
     });
   }
 
-  Halves a_[2], c_[2]{}, input_[2]{};
+  UShorts a_[2], c_[2]{}, input_[2]{};
   Bytes held_{};
   Readers* readers_;
 #if defined(J2K_AVX512)

@@ -7,9 +7,9 @@
 namespace j2k::cpu::J2K_SIMD::classic {
 
 #if defined(J2K_BASELINE)
-inline constexpr Lanes kGroupLanes{1, 100}; // lanes need a byte shuffle
+inline constexpr ClassicLanes kGroupLanes{1, 100}; // lanes need a byte shuffle
 #else
-inline constexpr Lanes kGroupLanes{kVectorBytes, 7.3f};
+inline constexpr ClassicLanes kGroupLanes{kVectorBytes, 7.3f};
 #endif
 
 // Both take ordinary blocks of any style.
@@ -35,14 +35,14 @@ class Reconstruction {
     older_half_ = (block.passes - 1) % 3 == PROPAGATE ? 1u << shift_ : half_;
   }
 
-  // Whether codes and coefficients fit 16 bits.
-  bool is_shallow() const { return job_.block->planes + doubled_ <= 15; }
+  // This holds for both the codes and the coefficients.
+  bool fits_16_bits() const { return job_.block->planes + doubled_ <= 15; }
 
   // Writes what the block has of `area`, which is at most 4,096 samples.
   // codes(i) is a vector from the ith of those, in raster order.
   template <class T, class F>
   J2K_INLINE void write(Rect area, F codes) const {
-    job_.narrow ? write<T, i16>(area, codes) : write<T, i32>(area, codes);
+    job_.size == 2 ? write<T, i16>(area, codes) : write<T, i32>(area, codes);
   }
 
  private:
@@ -51,8 +51,8 @@ class Reconstruction {
     const Reconstruction self = *this; // out of the stores' reach
     const u32 columns = min<u32>(area.x1, job_.block->width) - area.x0;
     const u32 rows = min<u32>(area.y1, job_.block->height) - area.y0;
-    const size_t pitch = job_.pitch, width = area.width();
-    Out* out = static_cast<Out*>(job_.out) + area.y0 * pitch + area.x0;
+    const size_t pitch = job_.pitch / sizeof(Out), width = area.width();
+    Out* out = job_.row<Out>(area.y0) + area.x0;
     auto convert = [&](Out* to, size_t first, size_t count) J2K_LAMBDA {
       using Signed = Vector<std::make_signed_t<T>>;
       for (size_t i = 0; i < count; i += kLanes<T>) {

@@ -2,15 +2,13 @@
 #include <tuple>
 
 #include "cpu/memory.h"
-#include "cpu/reference/ht.h"
+#include "cpu/reference/reference.h"
 #include "cpu/simd/ht_samples.h"
 #include "cpu/simd/ht_vlc.h"
 #include "cpu/simd/kernels.h"
 
 namespace j2k::cpu::J2K_SIMD {
 namespace {
-
-constexpr u32 kGroupSize = kTeams * kTeamSize;
 
 // The reference takes the others, and any block that proves to have magnitudes
 // beyond kDeepest or to be corrupt.
@@ -24,19 +22,15 @@ template <class C>
 void emit_row(const Team& team, u32 y, C* spare) {
   constexpr u32 kRun = 16 / sizeof(C);
   const u32 columns = round_up(team.columns, kRun);
-  auto row_of = [&](const BlockJob& job) {
-    return static_cast<C*>(job.out) + size_t(y) * job.pitch;
-  };
   C* to[kTeamSize];
   u32 partial = 0;
   for (u32 i = 0; i < kTeamSize; ++i) {
     to[i] = spare + i * columns;
     if (y >= team.height[i]) continue;
-    prefetch(
-        row_of(team.jobs[i]), 4 * team.jobs[i].pitch * sizeof(C),
-        team.width[i] * sizeof(C));
+    const BlockJob& job = team.jobs[i];
+    prefetch(job.row(y), 4 * job.pitch, team.width[i] * sizeof(C));
     if (team.width[i] == columns) {
-      to[i] = row_of(team.jobs[i]);
+      to[i] = job.row<C>(y);
     } else {
       partial |= 1 << i;
     }
@@ -53,15 +47,15 @@ void emit_row(const Team& team, u32 y, C* spare) {
     });
     transpose(v);
     unrolled<kTeamSize>(
-        [&](auto i) J2K_LAMBDA { store_piece<i / 4>(to[i] + x, v[i % 4]); });
+        [&](auto i) J2K_LAMBDA { store_section<i / 4>(to[i] + x, v[i % 4]); });
   }
   for (; partial; partial &= partial - 1) {
     u32 i = std::countr_zero(partial);
-    std::memcpy(row_of(team.jobs[i]), to[i], team.width[i] * sizeof(C));
+    std::memcpy(team.jobs[i].row(y), to[i], team.width[i] * sizeof(C));
   }
 }
 
-// Reads ahead the first Chunks of some blocks, in about so many steps.
+// Brings the first Chunk of each block into cache, over about so many steps.
 class Prefetcher {
  public:
   Prefetcher(std::span<const BlockJob> jobs, u32 steps) : jobs_(jobs) {
@@ -83,11 +77,11 @@ class Prefetcher {
   u32 lines_ = 0, done_ = 0;
 };
 
-// Blocks that share `narrow`, and fit in `columns` by `rows`.
+// Decodes blocks that have one size of coefficient, and at most `columns`.
 class HtGroupDecoder {
  public:
   HtGroupDecoder(std::span<const BlockJob> jobs, u32 columns)
-      : quads_(round_up(columns, 4) / 2), narrow_(jobs[0].narrow) {
+      : quads_(round_up(columns, 4) / 2), narrow_(jobs[0].size == 2) {
     size_t bytes = Streams::kMargin, longest = 0;
     for (const BlockJob& job : jobs) {
       bytes += 2 * job.block->bytes + 4 * Streams::kMargin;
@@ -258,22 +252,23 @@ void decode_ht(std::span<BlockJob> jobs, std::vector<const Block*>& corrupt) {
   // Blocks of one size stay in the order of their places in memory.
   std::ranges::sort(jobs, {}, [](const BlockJob& job) {
     const Block& block = *job.block;
-    u32 kind = job.narrow << 23 | block.height << 12 | block.width << 1 |
+    u32 kind = job.size << 23 | block.height << 12 | block.width << 1 |
                (block.passes > 1);
     return std::pair(~kind, reinterpret_cast<uintptr_t>(job.out));
   });
   while (!jobs.empty()) {
     u32 count = 0, columns = 0;
-    for (; count < min<size_t>(jobs.size(), kGroupSize); ++count) {
+    for (; count < min<size_t>(jobs.size(), kHtLanes); ++count) {
       u32 wider = max<u32>(columns, jobs[count].block->width);
-      if (jobs[count].narrow != jobs[0].narrow ||
-          wider * jobs[0].block->height > 4096)
+      if (jobs[count].size != jobs[0].size ||
+          wider * jobs[0].block->height > 4096) {
         break;
+      }
       columns = wider;
     }
     HtGroupDecoder group(jobs.first(count), columns);
     jobs = jobs.subspan(count);
-    group.decode(jobs.first(min<size_t>(jobs.size(), kGroupSize)), corrupt);
+    group.decode(jobs.first(min<size_t>(jobs.size(), kHtLanes)), corrupt);
   }
 }
 

@@ -95,7 +95,7 @@ inline Words measure_quads(Team& team) {
   return deepest;
 }
 
-// DEEP if a quad's bits may not fit in one pair of Windows.
+// DEEP if a quad's bits may not fit in TwoWords.
 template <bool DEEP>
 void read_quads(Team& team, const u8* data, u32 y) {
   const Words *records = team.records, *lengths = team.lengths;
@@ -108,11 +108,11 @@ void read_quads(Team& team, const u8* data, u32 y) {
   for (u32 q = 0; q < quads; ++q) {
     Words m[4], bits[4], v[4], ones = records[q] >> kOneBit & kEachSample;
     unrolled<4>([&](auto j) J2K_LAMBDA { m[j] = byte_of<j>(lengths[q]); });
-    Windows left = read_windows(
-        data, bytes[q], positions[q] & 7, DEEP ? m[0] : m[0] + m[1]);
+    TwoWords left =
+        read_bits(data, bytes[q], positions[q] & 7, DEEP ? m[0] : m[0] + m[1]);
     bits[0] = left.first;
     if constexpr (DEEP) {
-      Windows right = read_windows(data, positions[q] + m[0] + m[1], m[2]);
+      TwoWords right = read_bits(data, positions[q] + m[0] + m[1], m[2]);
       bits[1] = left.second, bits[2] = right.first, bits[3] = right.second;
     } else {
       bits[1] = bits[0] >> m[0], bits[2] = left.second,
@@ -147,8 +147,8 @@ inline void refine_stripe(Team& team, const u8* data, u32 top) {
     column[5] &= ~team.causal;
   };
   for (i32 left = 0; left < i32(team.columns); left += 4) {
-    Words sigprop = read_windows(data, team.sigprop, Words{}).first;
-    Words magref = read_windows(data, team.magref, Words{}).first;
+    Words sigprop = read_bits(data, team.sigprop, Words{}).first;
+    Words magref = read_bits(data, team.magref, Words{}).first;
     Words sigprop_used{}, magref_used{}, found[4][4];
     for (i32 i = 0, x = left; i < 4; ++i, ++x) {
       Words before[6], here[6], after[6], sides[6];

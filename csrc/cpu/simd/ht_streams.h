@@ -150,11 +150,11 @@ class MelSymbols {
 
 // Each lane's 32 bits from `position`, and from `skip` bits further on. Only
 // the first 57 bits are the stream's.
-struct Windows {
+struct TwoWords {
   Words first, second;
 };
-J2K_INLINE Windows
-read_windows(const u8* data, const Words& bytes, Words bits, Words skip) {
+J2K_INLINE TwoWords
+read_bits(const u8* data, const Words& bytes, Words bits, Words skip) {
   auto half = [&](auto odd) J2K_LAMBDA {
     auto wide = [&](Words v) J2K_LAMBDA {
       return odd ? Longs(v) >> 32 : Longs(v) & 0xFFFFFFFF;
@@ -177,9 +177,9 @@ read_windows(const u8* data, const Words& bytes, Words bits, Words skip) {
 #endif
 #endif
     v >>= wide(bits);
-    return Windows{Words(v), Words(v >> wide(skip))};
+    return TwoWords{Words(v), Words(v >> wide(skip))};
   };
-  Windows even = half(std::false_type()), odd = half(std::true_type());
+  TwoWords even = half(std::false_type()), odd = half(std::true_type());
   auto join = [](Words a, Words b) J2K_LAMBDA {
 #if defined(J2K_AVX2)
     return Words(_mm256_blend_epi32(Native(a), Native(Longs(b) << 32), 0xAA));
@@ -189,10 +189,10 @@ read_windows(const u8* data, const Words& bytes, Words bits, Words skip) {
   };
   return {join(even.first, odd.first), join(even.second, odd.second)};
 }
-J2K_INLINE Windows read_windows(const u8* data, Words position, Words skip) {
+J2K_INLINE TwoWords read_bits(const u8* data, Words position, Words skip) {
   Words bytes = position >> 3;
   spill(bytes);
-  return read_windows(data, bytes, position & 7, skip);
+  return read_bits(data, bytes, position & 7, skip);
 }
 
 } // namespace j2k::cpu::J2K_SIMD

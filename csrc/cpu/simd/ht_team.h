@@ -9,7 +9,7 @@ namespace j2k::cpu::J2K_SIMD {
 
 inline constexpr u32 kTeamSize = kLanes<u32>;
 
-// The largest U that lanes can take: two samples must fit in Windows.
+// The largest U that lanes can take: two samples must fit in TwoWords.
 inline constexpr u32 kDeepest = 28;
 
 // A quad's record has a byte for each sample, with these flags.

@@ -4,10 +4,11 @@
 
 #include "common/ht_codewords.h"
 #include "cpu/simd/ht_team.h"
+#include "cpu/simd/kernels.h"
 
 namespace j2k::cpu::J2K_SIMD {
 
-inline constexpr u32 kTeams = kVectorBytes == 16 ? 4 : 2;
+inline constexpr u32 kTeams = kHtLanes / kTeamSize;
 
 // kCodewords, as records.
 inline const u32* record_table() {

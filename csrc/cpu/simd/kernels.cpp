@@ -1,6 +1,6 @@
 #include "cpu/simd/kernels.h"
 
-#include "cpu/reference/classic.h"
+#include "cpu/reference/reference.h"
 #include "cpu/simd/classic_paths.h"
 
 namespace j2k::cpu::J2K_SIMD {
@@ -18,7 +18,7 @@ void decode_classic(const ClassicGroup& group, Runner& runner) {
 } // namespace
 
 constinit const Kernels kKernels{
-    kVectorBytes, classic::kGroupLanes, decode_classic, decode_ht,
-    run_store,    run_render,           run_resize};
+    classic::kGroupLanes, kHtLanes,  decode_classic, decode_ht, run_store,
+    run_render,           run_resize};
 
 } // namespace j2k::cpu::J2K_SIMD

@@ -131,9 +131,9 @@ void run_render(
             load_row<i32>};
         by_type[min(pixels->type, 4u)](*pixels, input, part, y, row);
       } else if (render.linear) {
-        interpolate_row(input, buffers.components(), columns, y, row);
+        interpolate_row(input, buffers.components, columns, y, row);
       } else {
-        sample_row(input, buffers.components(), part, y, row);
+        sample_row(input, buffers.components, part, y, row);
       }
       if (input.entries) look_up(piece, input, width, row);
       for (u32 x = 0; x < width && render.ycbcr; x += kLanes<float>) {

@@ -11,7 +11,7 @@ namespace {
 constexpr u32 kN = kLanes<float>;
 
 // The input is taken this many elements at a time, to stay in cache.
-constexpr u32 kChunk = 384;
+constexpr u32 kStretch = 384;
 
 // What a pass filters.
 enum class Signal { Samples, PresentSamples, Absence };
@@ -25,10 +25,11 @@ J2K_INLINE void turn(
     for (u32 i = 0; i < 4; ++i) v[i] = Words(vectors[i * stride]);
     transpose(v);
     unrolled<kN>([&](auto r) J2K_LAMBDA {
-      store_piece<r / 4>(rows + r * pitch, v[r % 4]);
+      store_section<r / 4>(rows + r * pitch, v[r % 4]);
     });
   } else {
-    for (u32 i = 0; i < 4; ++i) v[i] = load_pieces(rows + i * pitch, 4 * pitch);
+    for (u32 i = 0; i < 4; ++i)
+      v[i] = load_sections(rows + i * pitch, 4 * pitch);
     transpose(v);
     for (u32 i = 0; i < 4; ++i) vectors[i * stride] = Floats(v[i]);
   }
@@ -43,16 +44,16 @@ class Resizer {
         columns_(resize.x, part.x0, part.x1),
         rows_(resize.y, part.y0, part.y1),
         channels_(resize.channels),
-        pixels_(max(kChunk / channels_, 1u)),
-        chunk_(round_up(pixels_ * channels_, kN)),
+        pixels_(max(kStretch / channels_, 1u)),
+        stretch_(round_up(pixels_ * channels_, kN)),
         pitch_(round_up(part.width(), 4) + Writer::kSpare) {
     size_t sums = size_t(round_up(part.width(), 4)) * channels_;
     turned_ = reinterpret_cast<Floats*>(
-        thread_memory((2 * chunk_ + 2 * sums + 3 * pitch_) * sizeof(Floats)));
-    sums_ = turned_ + chunk_;
+        thread_memory((2 * stretch_ + 2 * sums + 3 * pitch_) * sizeof(Floats)));
+    sums_ = turned_ + stretch_;
     absent_ = sums_ + sums;
     filtered_ = reinterpret_cast<float*>(absent_ + sums);
-    out_ = filtered_ + kN * chunk_;
+    out_ = filtered_ + kN * stretch_;
   }
 
   void run(bool gaps) {
@@ -74,7 +75,7 @@ class Resizer {
   void filter_down(
       const Filter::Output& row, size_t first, u32 count, float* to) {
     const size_t pitch = size_t(resize_.x.inputs) * channels_;
-    const u32* from = buffers_.canvas() + row.first * pitch + first;
+    const u32* from = buffers_.canvas + row.first * pitch + first;
     const float* weights = &rows_.weights[row.weights];
     const u32 taps = row.end - row.first;
     auto some = [&](u32 x, auto vectors) J2K_LAMBDA {
@@ -103,7 +104,7 @@ class Resizer {
   void filter(u32 y, u32 rows, Floats* sums) {
     std::span outputs = columns_.outputs;
     std::fill_n(sums, round_up(outputs.size(), 4) * channels_, Floats{});
-    std::fill(filtered_ + rows * chunk_, filtered_ + kN * chunk_, 0.f);
+    std::fill(filtered_ + rows * stretch_, filtered_ + kN * stretch_, 0.f);
     size_t oldest = 0;
     for (u32 x = outputs.front().first, end; x < outputs.back().end; x = end) {
       end = x + min(pixels_, outputs.back().end - x);
@@ -111,10 +112,10 @@ class Resizer {
       for (u32 r = 0; r < rows; ++r) {
         filter_down<SIGNAL>(
             rows_.outputs[y + r], size_t(x) * channels_, count,
-            filtered_ + r * chunk_);
+            filtered_ + r * stretch_);
       }
       for (u32 i = 0; i < count; i += 4) {
-        turn<false>(filtered_ + i, chunk_, turned_ + i, 1);
+        turn<false>(filtered_ + i, stretch_, turned_ + i, 1);
       }
       while (outputs[oldest].end <= x) ++oldest;
       for (size_t i = oldest; i < outputs.size() && outputs[i].first < end;
@@ -147,10 +148,10 @@ class Resizer {
   }
 
   void write(u32 y, u32 rows) {
-    const u32 group = channels_ == 3 ? 3 : 1;
-    for (u32 first = 0; first < channels_; first += group) {
+    const u32 at_once = channels_ == 3 ? 3 : 1;
+    for (u32 first = 0; first < channels_; first += at_once) {
       Target target{Buffer::Output, resize_.x_stride, resize_.y_stride, {}};
-      for (u32 c = 0; c < group; ++c) {
+      for (u32 c = 0; c < at_once; ++c) {
         i64 offset = resize_.offset + (first + c) * resize_.channel_stride;
         target.channels[c] = {true, offset, {}, resize_.affines[first + c]};
         for (size_t x = 0; x < part_.width(); x += 4) {
@@ -159,7 +160,7 @@ class Resizer {
               sums_ + x * channels_ + first + c, channels_);
         }
       }
-      Writer writer(target, group, Writer::Filtered, buffers_);
+      Writer writer(target, at_once, Writer::Filtered, buffers_);
       for (u32 r = 0; r < rows; ++r) {
         const float* row = out_ + 3 * r * pitch_;
         writer.write<float>(
@@ -192,7 +193,7 @@ class Resizer {
   const Buffers& buffers_;
   const Rect part_;
   const Filter columns_, rows_;
-  const u32 channels_, pixels_, chunk_, pitch_;
+  const u32 channels_, pixels_, stretch_, pitch_;
   Floats *turned_, *sums_, *absent_;
   float *filtered_, *out_;
 };

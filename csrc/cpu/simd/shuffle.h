@@ -1,5 +1,5 @@
 // The operations that the compiler's vectors lack, each in every level's way.
-// A vector consists of one, two or four 16-byte pieces.
+// A vector consists of one, two or four 16-byte sections.
 #pragma once
 
 #include <utility>
@@ -17,6 +17,7 @@ namespace j2k::cpu::J2K_SIMD {
 
 using Bytes = Vector<u8>;
 using Shorts = Vector<i16>;
+using UShorts = Vector<u16>;
 using Ints = Vector<i32>;
 using Words = Vector<u32>;
 using Longs = Vector<u64>;
@@ -25,7 +26,7 @@ using Floats = Vector<float>;
 using Native = Vector<long long>;
 #endif
 
-inline constexpr u32 kPieces = kVectorBytes / 16;
+inline constexpr u32 kSections = kVectorBytes / 16;
 
 template <class V>
 inline constexpr u32 kLanesOf = sizeof(V) / sizeof(V{}[0]);
@@ -107,12 +108,12 @@ J2K_INLINE void store_zipped(LaneOf<V>* to, V a, V b) {
 template <class V>
 J2K_INLINE V reversed(V v) {
   constexpr u32 n = 16 / sizeof(v[0]);
-  auto pieces = Longs(permute(v, v, [](u32 i) { return i ^ (n - 1); }));
-  return V(
-      permute(pieces, pieces, [](u32 i) { return i ^ (2 * kPieces - 2); }));
+  auto sections = Longs(permute(v, v, [](u32 i) { return i ^ (n - 1); }));
+  return V(permute(
+      sections, sections, [](u32 i) { return i ^ (2 * kSections - 2); }));
 }
 
-// Transposes the 4 by 4 words in each piece.
+// Transposes the 4 by 4 words in each section.
 J2K_INLINE void transpose(Words (&v)[4]) {
   constexpr u32 n = kLanes<u32>;
   auto low = [](u32 i) { return i / 4 * 4 + i % 2 * n + i % 4 / 2; };
@@ -126,7 +127,7 @@ J2K_INLINE void transpose(Words (&v)[4]) {
 }
 
 template <u32 P>
-J2K_INLINE void store_piece(void* to, Words v) {
+J2K_INLINE void store_section(void* to, Words v) {
 #if defined(J2K_AVX512)
   store(to, _mm512_extracti32x4_epi32(Native(v), P));
 #elif defined(J2K_AVX2)
@@ -136,9 +137,9 @@ J2K_INLINE void store_piece(void* to, Words v) {
 #endif
 }
 
-// Piece p comes from `from + p * stride`.
+// Section p comes from `from + p * stride`.
 J2K_INLINE Words
-load_pieces(const float* from, [[maybe_unused]] size_t stride) {
+load_sections(const float* from, [[maybe_unused]] size_t stride) {
 #if defined(J2K_X86)
   auto two = [&](const float* p) { return _mm256_loadu2_m128(p + stride, p); };
 #endif
@@ -158,7 +159,7 @@ J2K_INLINE Ints load_ints(const i32* from) {
 J2K_INLINE Ints load_ints(const i16* from) {
   auto half = load<Vector<i16, kLanes<i32>>>(from);
 #if defined(J2K_X86)
-  return Ints(J2K_X86(cvtepi16_epi32)(Vector<long long, kPieces>(half)));
+  return Ints(J2K_X86(cvtepi16_epi32)(Vector<long long, kSections>(half)));
 #elif defined(J2K_NEON)
   return Ints(vmovl_s16(int16x4_t(half)));
 #else
@@ -202,7 +203,7 @@ J2K_INLINE bool any(Ints mask) {
   return first_set(Vector<i8>(mask)) < kVectorBytes;
 }
 
-// Each piece's bytes by their indices. An index of 128 gives 0.
+// Each section's bytes by their indices. An index of 128 gives 0.
 J2K_INLINE Bytes shuffled(Bytes v, Bytes index) {
 #if defined(J2K_X86)
   return Bytes(J2K_X86(shuffle_epi8)(Native(v), Native(index)));

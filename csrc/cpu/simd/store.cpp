@@ -8,7 +8,7 @@
 namespace j2k::cpu::J2K_SIMD {
 namespace {
 
-// False if T proved too narrow.
+// Samples are T, and coefficients C. False if T may have overflowed.
 template <class T, class C>
 bool synthesise(const StoreJob& job, Rect part) {
   const Store& store = *job.store;
@@ -44,14 +44,15 @@ bool synthesise(const StoreJob& job, Rect part) {
 
 void run_store(const StoreJob& job, Rect part) {
   const Plane& plane = job.piece->planes[job.store->first_plane];
+  const bool narrow = job.coefficient_size == 2;
   if (!plane.reversible) {
-    (job.narrow ? synthesise<float, i16> : synthesise<float, i32>)(job, part);
+    (narrow ? synthesise<float, i16> : synthesise<float, i32>)(job, part);
     return;
   }
   // 16 bits nearly always do at these depths. If not, the part is done again.
   bool shallow = plane.depth <= (job.store->mct ? 10 : 12);
-  if (job.narrow && shallow && synthesise<i16, i16>(job, part)) return;
-  (job.narrow ? synthesise<i32, i16> : synthesise<i32, i32>)(job, part);
+  if (narrow && shallow && synthesise<i16, i16>(job, part)) return;
+  (narrow ? synthesise<i32, i16> : synthesise<i32, i32>)(job, part);
 }
 
 } // namespace j2k::cpu::J2K_SIMD

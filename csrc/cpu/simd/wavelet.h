@@ -19,16 +19,17 @@ class Synthesis {
   // The working memory for a part of a Plane.
   static size_t bytes(const Plane& plane, u32 width) {
     size_t samples = 2 * (width + 2 * kSteps) + (plane.levels + 2) * 10 * kN;
-    return (kSteps + 4) * samples * sizeof(T) + plane.levels * sizeof(Stage);
+    return (kSteps + 4) * samples * sizeof(T) +
+           plane.levels * sizeof(LevelState);
   }
 
   // `safe` is a power of two: see exact().
   Synthesis(
       const Piece& piece, const Plane& plane, const Coefficients* coefficients,
       Rect part, i32 safe, u8* memory)
-      : part_(part), levels_(plane.levels), safe_(safe) {
-    stages_ = reinterpret_cast<Stage*>(memory);
-    T* free = reinterpret_cast<T*>(stages_ + levels_);
+      : part_(part), level_count_(plane.levels), safe_(safe) {
+    levels_ = reinterpret_cast<LevelState*>(memory);
+    T* free = reinterpret_cast<T*>(levels_ + level_count_);
     auto allocate = [&](size_t samples) {
       return std::exchange(free, free + round_up(samples, kN));
     };
@@ -42,20 +43,20 @@ class Synthesis {
       return BandReader(bands[band], coefficients[band], area, x);
     };
     Rect wanted = part;
-    for (u32 i = levels_; i--;) {
-      const Level& level = piece.levels[plane.first_level + i];
-      Stage& stage = *new (stages_ + i) Stage;
-      Rect area = stage.area = widened(wanted) & level.area;
+    for (u32 i = level_count_; i--;) {
+      const Level& planned = piece.levels[plane.first_level + i];
+      LevelState& level = *new (levels_ + i) LevelState;
+      Rect area = level.area = widened(wanted) & planned.area;
       wanted = area.band(0);
       if (area.empty()) continue;
-      stage.low_scale = i ? level.low_scale : 1.f;
+      level.low_scale = i ? planned.low_scale : 1.f;
       for (u32 o = 1; o < 4; ++o) {
-        stage.bands[o - 1] = source(3 * i + o, area.band(o), area.x0 / 2);
+        level.bands[o - 1] = source(3 * i + o, area.band(o), area.x0 / 2);
       }
-      stage.lay_out();
-      stage.state = allocate(2 * kSteps * kN * stage.vectors);
-      std::memset(stage.state, 0, 2 * kSteps * sizeof(V) * stage.vectors);
-      for (T*& row : stage.rows) row = allocate(2 * kN * (stage.vectors + 1));
+      level.lay_out();
+      level.history = allocate(2 * kSteps * kN * level.vectors);
+      std::memset(level.history, 0, 2 * kSteps * sizeof(V) * level.vectors);
+      for (T*& row : level.rows) row = allocate(2 * kN * (level.vectors + 1));
     }
     lowest_ = source(0, wanted, wanted.x0);
     lowest_area_ = wanted;
@@ -63,7 +64,7 @@ class Synthesis {
   }
 
   // Row y of the part, and a vector to spare. Rows are asked for in order.
-  const T* row(u32 y) { return row_of(levels_, part_.x0, y); }
+  const T* row(u32 y) { return row_of(level_count_, part_.x0, y); }
 
   // Whether all that went into any level was within `safe` of 0. If it is 2^12,
   // no 16-bit sum has overflowed, and the results are within 2^14.
@@ -120,14 +121,14 @@ class Synthesis {
     float scale = 0;
   };
 
-  struct Stage {
+  struct LevelState {
     Edge edges[3]; // of the first vector, and of those from `plain` on
     Rect area;
     BandReader bands[3];
     float low_scale;
     u32 vectors, plain;
     u32 next; // pair of rows to take in
-    T *state, *rows[2];
+    T *history, *rows[2];
 
     void lay_out() {
       u32 left = area.x0 & ~1u, width = area.x1 - left;
@@ -193,26 +194,26 @@ class Synthesis {
   // along the rows and the rest down the columns. `work_` holds what is
   // between. If ROWS is 1, the second row is all zeros.
   template <u32 FIRST, u32 END, u32 ROWS, bool Y_EDGE>
-  [[gnu::noinline]] void lift(Stage& stage, const T* ll, u32 pair) {
-    const Rect& area = stage.area;
-    const C* hl = stage.bands[0].row(pair, zeros_);
-    const C* lh = stage.bands[1].row(pair, zeros_);
-    const C* hh = stage.bands[2].row(pair, zeros_);
+  [[gnu::noinline]] void lift(LevelState& level, const T* ll, u32 pair) {
+    const Rect& area = level.area;
+    const C* hl = level.bands[0].row(pair, zeros_);
+    const C* lh = level.bands[1].row(pair, zeros_);
+    const C* hh = level.bands[2].row(pair, zeros_);
     const float scales[4] = {
-        stage.low_scale, stage.bands[0].scale, stage.bands[1].scale,
-        stage.bands[2].scale};
+        level.low_scale, level.bands[0].scale, level.bands[1].scale,
+        level.bands[2].scale};
     const bool halve_x = !kFloat && area.width() == 1;
     const bool halve_y = !kFloat && area.height() == 1;
-    const i64 ahead = max(stage.bands[0].pitch, stage.bands[1].pitch);
-    const u32 row_bytes = stage.vectors * kN * sizeof(C);
+    const i64 ahead = max(level.bands[0].pitch, level.bands[1].pitch);
+    const u32 row_bytes = level.vectors * kN * sizeof(C);
     for (u32 i = 0; FIRST == 0 && i < row_bytes; i += 64) {
       prefetch(hl, ahead + i, 1);
       if (ROWS == 2) prefetch(lh, ahead + i, 1), prefetch(hh, ahead + i, 1);
     }
     Edge y_edge;
     if (Y_EDGE) y_edge.set(2 * i64(pair), 0, area.y0, area.y1 - 1);
-    T *work = work_, *state = stage.state,
-      *rows[2] = {stage.rows[0], stage.rows[1]};
+    T *work = work_, *history = level.history,
+      *rows[2] = {level.rows[0], level.rows[1]};
     V carry[2][kSteps]{}, safe = splat(T(safe_));
     Shorts seen = seen_;
 
@@ -241,7 +242,7 @@ class Synthesis {
           if (X_EDGE && s + 1 == kSteps && halve_x) b /= 2;
         } else {
           V &a = v[0][i], &b = v[1][i];
-          T* slot = state + 2 * kSteps * x + (2 * s + i) * kN;
+          T* slot = history + 2 * kSteps * x + (2 * s + i) * kN;
           V before = load<V>(slot);
           store(slot, b);
           step<s, Y_EDGE>(a, b, before, y_edge);
@@ -257,9 +258,9 @@ class Synthesis {
         }
       });
     };
-    const size_t end = stage.vectors * kN;
-    const size_t plain = FIRST < kSteps ? stage.plain * kN : end;
-    const Edge* edge = stage.edges;
+    const size_t end = level.vectors * kN;
+    const size_t plain = FIRST < kSteps ? level.plain * kN : end;
+    const Edge* edge = level.edges;
     for (size_t x = 0; x < end;) {
       if (FIRST < kSteps) lift_vector(x, std::true_type(), *edge++), x += kN;
       for (; x < plain; x += kN) lift_vector(x, std::false_type(), *edge);
@@ -270,34 +271,34 @@ class Synthesis {
   // Takes in a pair of rows, and puts out the pair kLag before it. One loop
   // would be a longer chain of results than a processor can look past.
   template <u32 ROWS>
-  void lift_pair(Stage& stage, const T* ll, u32 pair) {
+  void lift_pair(LevelState& level, const T* ll, u32 pair) {
     constexpr u32 kLast = kSteps - 2;
-    if constexpr (kFloat) lift<0, kLast, ROWS, false>(stage, ll, pair);
+    if constexpr (kFloat) lift<0, kLast, ROWS, false>(level, ll, pair);
     u64 y = 2 * u64(pair);
-    if (y >= u64(stage.area.y0) + kSteps && y + 1 < stage.area.y1) {
-      lift<kLast, 2 * kSteps, ROWS, false>(stage, ll, pair);
+    if (y >= u64(level.area.y0) + kSteps && y + 1 < level.area.y1) {
+      lift<kLast, 2 * kSteps, ROWS, false>(level, ll, pair);
     } else {
-      lift<kLast, 2 * kSteps, ROWS, true>(stage, ll, pair);
+      lift<kLast, 2 * kSteps, ROWS, true>(level, ll, pair);
     }
   }
 
   // Row y of the result of `count` levels, from column x.
   const T* row_of(u32 count, u32 x, u32 y) {
     if (!count) return lowest_row(y) + (i64(x) - lowest_area_.x0);
-    Stage& stage = stages_[count - 1];
-    const Rect& area = stage.area;
+    LevelState& level = levels_[count - 1];
+    const Rect& area = level.area;
     Rect low = area.band(0);
-    while (stage.next <= y / 2 + kLag) {
-      u32 pair = stage.next++;
+    while (level.next <= y / 2 + kLag) {
+      u32 pair = level.next++;
       bool present = !low.empty() && pair >= low.y0 && pair < low.y1;
       const T* ll = present ? row_of(count - 1, area.x0 / 2, pair) : zeros_;
       // Lossy images often have no fine detail, above all in their colour.
       bool smooth =
-          kFloat && !stage.bands[1].has(pair) && !stage.bands[2].has(pair);
-      smooth ? lift_pair<kFloat ? 1 : 2>(stage, ll, pair)
-             : lift_pair<2>(stage, ll, pair);
+          kFloat && !level.bands[1].has(pair) && !level.bands[2].has(pair);
+      smooth ? lift_pair<kFloat ? 1 : 2>(level, ll, pair)
+             : lift_pair<2>(level, ll, pair);
     }
-    return stage.rows[y % 2] + (i64(x) - (area.x0 & ~1u) + kSteps);
+    return level.rows[y % 2] + (i64(x) - (area.x0 & ~1u) + kSteps);
   }
 
   const T* lowest_row(u32 y) {
@@ -307,7 +308,7 @@ class Synthesis {
       store(lowest_row_ + x, input(from + x, lowest_.scale));
     }
     store(lowest_row_ + width, V{});
-    for (u32 x = 0; x < width && !levels_; x += kN) {
+    for (u32 x = 0; x < width && !level_count_; x += kN) {
       note(seen_, load<V>(lowest_row_ + x), splat(T(safe_)));
     }
     return lowest_row_;
@@ -315,9 +316,9 @@ class Synthesis {
 
   Shorts seen_{};
   Rect part_, lowest_area_;
-  u32 levels_;
+  u32 level_count_;
   i32 safe_;
-  Stage* stages_;
+  LevelState* levels_;
   BandReader lowest_;
   T *zeros_, *work_, *lowest_row_;
 };

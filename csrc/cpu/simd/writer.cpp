@@ -1,6 +1,6 @@
 #include "cpu/simd/writer.h"
 
-#include "cpu/simd/narrow.h"
+#include "cpu/simd/pack.h"
 
 namespace j2k::cpu::J2K_SIMD {
 namespace {
@@ -55,8 +55,8 @@ J2K_INLINE Floats clamped(Floats x, Floats low, Floats high) {
   return generate<Ints>([&](u32 i) { return i32(encode(x[i], type)); });
 }
 
-// Piece by piece, as in narrow.h.
-J2K_INLINE Shorts halves(Floats a, Floats b) {
+// Section by section, as in pack.h.
+J2K_INLINE Shorts half_floats(Floats a, Floats b) {
 #if defined(J2K_AVX512)
   auto low = _mm512_cvtps_ph(a, 0), high = _mm512_cvtps_ph(b, 0);
   return Shorts(__builtin_shufflevector(low, high, 0, 4, 1, 5, 2, 6, 3, 7));
@@ -88,8 +88,8 @@ J2K_INLINE void store_interleaved(u8* to, const V (&v)[3]) {
     vst3q_u32(reinterpret_cast<u32*>(to), load<uint32x4x3_t>(v));
   }
 #else
-  // Within a piece, element i of channel c goes to lane (3i + c) % n of one of
-  // three results. No two share a lane, so one shuffle serves all three.
+  // Within a section, element i of channel c goes to lane (3i + c) % n of one
+  // of three results. No two share a lane, so one shuffle serves all three.
   V moved[3], out[3];
   unrolled<3>([&](auto c) J2K_LAMBDA {
     moved[c] = permute(v[c], v[c], [](u32 i) {
@@ -111,8 +111,8 @@ J2K_INLINE void store_interleaved(u8* to, const V (&v)[3]) {
   store(to + 32, _mm256_blend_epi32(c, a, 0xF0));
   store(to + 64, _mm256_permute2x128_si256(b, c, 0x31));
 #else
-  unrolled<3 * kPieces>([&](auto i) J2K_LAMBDA {
-    store_piece<i / 3>(to + 16 * i, Words(out[i % 3]));
+  unrolled<3 * kSections>([&](auto i) J2K_LAMBDA {
+    store_section<i / 3>(to + 16 * i, Words(out[i % 3]));
   });
 #endif
 #endif
@@ -184,7 +184,7 @@ struct RowWriter {
         if constexpr (std::is_same_v<T, float>) {
           out[c] = v[c] + w.rounder_ + w.channel_[c].unrounder;
         } else {
-          out[c] = to_floats(v[c]) + w.channel_[c].level;
+          out[c] = to_floats(v[c]) + w.channel_[c].add;
         }
       });
     } else {
@@ -217,7 +217,7 @@ struct RowWriter {
       } else if (format.type == BF16) {
         out[c] = saturated(brain_float(a[c]), brain_float(b[c]));
       } else if (format.type == F16) {
-        out[c] = halves(a[c], b[c]);
+        out[c] = half_floats(a[c], b[c]);
       } else {
         out[c] = truncated(rounded(a[c]), rounded(b[c]));
       }
@@ -342,7 +342,7 @@ Writer::Writer(
       float most = apply(float(add + range.mid - 1), affine);
       affine.low = min(least, most), affine.high = max(least, most);
     }
-    channel.level = splat(float(add));
+    channel.add = splat(float(add));
     channel.unrounder = splat(float(add) - rounder);
     channel.scale = splat(affine.scale), channel.offset = splat(affine.offset);
     channel.low = splat(affine.low), channel.high = splat(affine.high);

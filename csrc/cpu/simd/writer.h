@@ -35,7 +35,7 @@ class Writer {
   };
   struct Conversion {
     Bounds bounds;
-    Floats level, unrounder; // `add`, and that less `rounder_`
+    Floats add, unrounder; // that of the bounds, and that less `rounder_`
     Floats scale, offset, low, high;
     u8* origin; // null unless it is kept
   };

@@ -1,5 +1,5 @@
-// Two vectors to one, with lanes of half the width. This goes piece by piece,
-// as on x86: in_order() puts that right, once for any number of steps.
+// Two vectors to one, with lanes of half the width. This goes section by
+// section, as on x86: in_order() puts that right, once for any number of steps.
 #pragma once
 
 #include "cpu/simd/shuffle.h"
@@ -16,7 +16,7 @@ J2K_INLINE V in_order(V v) {
   } else {
     using Runs = std::conditional_t<SOURCES == 2, Longs, Words>;
     return V(permute(Runs(v), Runs(v), [](u32 i) {
-      return i % kPieces * SOURCES + i / kPieces;
+      return i % kSections * SOURCES + i / kSections;
     }));
   }
 }
