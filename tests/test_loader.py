@@ -47,6 +47,14 @@ def augment(sample, rng):
     return {"image": sample, "options": options, **options}
 
 
+class Counting(j2k.Decoder):
+    submitted = 0
+
+    def submit(self, *arguments, **options):
+        self.submitted += 1
+        return super().submit(*arguments, **options)
+
+
 @pytest.mark.fastest
 @pytest.mark.parametrize("prefetch", [0, 1, 5])
 def test_batches_in_order(decoder, prefetch):
@@ -239,13 +247,6 @@ def test_works_ahead_but_no_further():
         if len(loaded) == 4:
             fourth.set()
         return sample
-
-    class Counting(j2k.Decoder):
-        submitted = 0
-
-        def submit(self, *arguments, **options):
-            self.submitted += 1
-            return super().submit(*arguments, **options)
 
     with Counting() as decoder:
         for _ in j2k.Loader(

@@ -14,7 +14,7 @@ from mlx_j2k._loader.reader import Columns
 from support.containers import picture
 from support.encoders import classic
 from support.samples import assert_close
-from test_loader import FILES, PIXELS, gathered, indices, spoiled
+from test_loader import FILES, PIXELS, Counting, gathered, indices, spoiled
 
 JUNK = b"junk" * 9
 
@@ -190,13 +190,6 @@ def test_rows_may_be_none():
 
 @pytest.mark.parametrize("prefetch, most", [(3, 2), (None, 5)])
 def test_several_batches_are_in_flight(prefetch, most):
-    class Counting(j2k.Decoder):
-        submitted = 0
-
-        def submit(self, *arguments, **options):
-            self.submitted += 1
-            return super().submit(*arguments, **options)
-
     with Counting() as decoder:
         loader, flying = (
             j2k.Loader(FILES * 2, 1, prefetch=prefetch, decoder=decoder),

@@ -11,15 +11,16 @@ namespace {
 
 // One row for all images, or one for each. The Python side has checked them.
 template <class T>
-using Rows = std::optional<nb::ndarray<const T, nb::ndim<2>, nb::c_contig>>;
+using OptionRows =
+    std::optional<nb::ndarray<const T, nb::ndim<2>, nb::c_contig>>;
 
 struct PyOptions {
   Options options;
-  Rows<float> scale, offset; // which the requests point into
+  OptionRows<float> scale, offset; // which the requests point into
 };
 
 template <class T, class F>
-void set_rows(Options& options, const Rows<T>& rows, F set) {
+void set_rows(Options& options, const OptionRows<T>& rows, F set) {
   if (!rows || !rows->size()) return;
   size_t count = rows->shape(0), width = rows->shape(1);
   if (count > options.requests.size()) {
@@ -32,9 +33,10 @@ void set_rows(Options& options, const Rows<T>& rows, F set) {
 }
 
 void make_options(
-    PyOptions* self, Rows<i64> region, Rows<i64> reduce, Rows<i64> layers,
-    Rows<i64> color, Rows<i64> is_signed, Rows<i64> flip, Rows<float> scale,
-    Rows<float> offset, Rows<float> clip, std::vector<u32> channels,
+    PyOptions* self, OptionRows<i64> region, OptionRows<i64> reduce,
+    OptionRows<i64> layers, OptionRows<i64> color, OptionRows<i64> is_signed,
+    OptionRows<i64> flip, OptionRows<float> scale, OptionRows<float> offset,
+    OptionRows<float> clip, std::vector<u32> channels,
     std::optional<std::array<u32, 2>> size, bool nearest,
     std::optional<Type> type, std::vector<double> fill, bool planar,
     bool components) {

@@ -41,7 +41,7 @@ const Headers* Codestream::open(Attempt& attempt, Outlook outlook) {
   }
   Reader reader(inner ? *inner : source_, attempt, excerpt());
   if (is_cold && !reader.want_start(outlook)) return nullptr;
-  Reader::Headers noted(reader);
+  Reader::Noting noting(reader);
   Boxes boxes = read_boxes(reader);
   MainHeader main = read_main_header(reader, boxes.codestream);
   std::optional<Stamp> stamp = reader.stamp();

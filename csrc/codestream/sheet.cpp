@@ -213,32 +213,32 @@ std::optional<Source> Sheet::source(u32 cell, Attempt& attempt) const {
 std::shared_ptr<Codestream> Sheet::codestream(u32 cell, Attempt& attempt) {
   if (cells.files.empty()) return model_;
   {
-    std::lock_guard lock(mutex_);
+    std::lock_guard lock(lock_);
     if (auto found = opened_.find(cell); found != opened_.end())
       return found->second;
   }
   std::optional<Source> from = source(cell, attempt);
   if (!from) return nullptr;
   auto made = std::make_shared<Codestream>(std::move(*from));
-  std::lock_guard lock(mutex_);
+  std::lock_guard lock(lock_);
   return opened_.try_emplace(cell, std::move(made)).first->second;
 }
 
 void Sheet::count_kept_bytes(size_t bytes) {
-  std::lock_guard lock(mutex_);
+  std::lock_guard lock(lock_);
   kept_bytes_ += bytes;
 }
 
 size_t Sheet::kept_bytes() {
   if (cells.files.empty()) return model_ ? model_->kept_bytes() : 0;
-  std::lock_guard lock(mutex_);
+  std::lock_guard lock(lock_);
   return kept_bytes_ + opened_.size() * kOpenBytes;
 }
 
 void Sheet::forget() {
   if (model_) model_->forget();
   decltype(opened_) opened; // which is freed without the lock
-  std::lock_guard lock(mutex_);
+  std::lock_guard lock(lock_);
   opened.swap(opened_);
   kept_bytes_ = 0;
 }

@@ -110,7 +110,7 @@ class Sheet {
   // The cells that have corners, by rank(). Empty if they come in that order.
   std::vector<u32> order_;
   u32 levels_ = 0;
-  SpinLock mutex_;
+  SpinLock lock_;
   std::unordered_map<u32, std::shared_ptr<Codestream>> opened_;
   size_t kept_bytes_ = 0;
 };

@@ -142,7 +142,7 @@ bool Tile::want_in_order(Reader& reader, const WantedPackets& wanted) {
 
 // Leaves packets_ empty unless PLT accounts for every tile-part.
 void Tile::index_packets(Reader& reader) {
-  Reader::Headers noted(reader);
+  Reader::Noting noting(reader);
   std::vector<Extent> in_order;
   for (const TileData::Part& part : data_.parts) {
     u64 at = part.body.offset, size = 0;

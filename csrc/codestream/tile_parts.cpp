@@ -43,7 +43,7 @@ u64 skim_header(Reader& reader, const MainHeader& main, Extent part) {
 
 TileParts::TileParts(Reader& reader, const MainHeader& main, bool shortcuts)
     : shortcuts_(shortcuts && !reader.memory()) {
-  Reader::Headers noted(reader);
+  Reader::Noting noting(reader);
   append(reader, main.numbered.packed, ppm_);
   restart(main);
   from_tlm_ = shortcuts_ && take_from_tlm(reader, main);
@@ -88,7 +88,7 @@ bool TileParts::take_from_tlm(Reader& reader, const MainHeader& main) {
 
 bool TileParts::locate(
     Reader& reader, const MainHeader& main, std::optional<u32> tile) {
-  Reader::Headers noted(reader);
+  Reader::Noting noting(reader);
   auto is_found = [&] {
     auto found = tile && shortcuts_ ? tiles_.find(*tile) : tiles_.end();
     return found != tiles_.end() && found->second.has_last;
@@ -154,7 +154,7 @@ void TileParts::finish(bool has_eoc) {
 std::optional<TileData> TileParts::read(
     Reader& reader, const MainHeader& main, u32 tile) {
   if (!locate(reader, main, tile)) return {};
-  Reader::Headers noted(reader);
+  Reader::Noting noting(reader);
   std::span<const Part> parts;
   if (auto found = tiles_.find(tile); found != tiles_.end()) {
     parts = found->second.all;

@@ -19,7 +19,7 @@ void summarise(const MainHeader& main, const Parameters& own, Description& d) {
 }
 
 std::vector<u8> icc_of(Codestream::Access& access) {
-  Reader::Headers noted(access.reader());
+  Reader::Noting noting(access.reader());
   auto bytes = access.reader().view(access.headers().boxes.icc);
   return {bytes.begin(), bytes.end()};
 }

@@ -53,8 +53,9 @@ void ImageTask::draft(Image& image, Attempt& attempt, bool headers_only) {
     sheets = open_sheets(
         image, level, attempt, request_.color, request_.is_signed, outlook);
   } else if (auto* headers = image.codestream->open(attempt, outlook)) {
-    static const Hints kNone;
-    sheets.push_back({nullptr, *headers, kNone, {*headers, kNone, Color::Raw}});
+    static const Hints kNoHints;
+    sheets.push_back(
+        {nullptr, *headers, kNoHints, {*headers, kNoHints, Color::Raw}});
   }
   if (sheets.empty()) return;
   out_ = {};

@@ -25,7 +25,7 @@ PassingCells::Found PassingCells::find(
   const std::pair<const Sheet*, u32> key{&sheet, cell};
   Shard& shard = shards_[(uintptr_t(&sheet) + cell) % shards_.size()];
   {
-    std::lock_guard lock(shard.mutex);
+    std::lock_guard lock(shard.lock);
     auto found = shard.cells.find(key);
     auto alive = found == shard.cells.end() ? nullptr : found->second.lock();
     if (alive) return {holders.emplace_back(std::move(alive)), false};
@@ -34,7 +34,7 @@ PassingCells::Found PassingCells::find(
   if (!source) return {};
   if (!can_pass(*source)) return {sheet.codestream(cell, attempt), true};
   auto made = std::make_shared<Codestream>(std::move(*source));
-  std::lock_guard lock(shard.mutex);
+  std::lock_guard lock(shard.lock);
   std::weak_ptr<Codestream>& entry = shard.cells[key];
   if (auto other = entry.lock()) return {holders.emplace_back(other), false};
   entry = made;

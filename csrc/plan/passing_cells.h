@@ -26,7 +26,7 @@ class PassingCells {
  private:
   // Several, so that threads seldom meet.
   struct alignas(64) Shard {
-    SpinLock mutex;
+    SpinLock lock;
     std::map<std::pair<const Sheet*, u32>, std::weak_ptr<Codestream>> cells;
   };
   std::array<Shard, 61> shards_;

@@ -59,14 +59,13 @@ class Reader {
   const u8* hold(Extent extent, std::vector<Bytes>& owners);
 
   // While one lives, what is viewed is looked for in the excerpt, and added.
-  class Headers {
+  class Noting {
    public:
-    explicit Headers(Reader& reader)
-        : reader_(reader), before_(reader.noting_) {
+    explicit Noting(Reader& reader) : reader_(reader), before_(reader.noting_) {
       reader.noting_ = reader.excerpt_, reader.views_ = 0;
     }
-    Headers(const Headers&) = delete;
-    ~Headers() { reader_.noting_ = before_; }
+    Noting(const Noting&) = delete;
+    ~Noting() { reader_.noting_ = before_; }
 
    private:
     Reader& reader_;

@@ -61,7 +61,7 @@ std::optional<Source> unwrap(
   if (is_zip) outer.extents->front().size += kUsualZipHeader;
   Reader reader(outer, attempt, excerpt);
   if ((!excerpt || excerpt->empty()) && !reader.want_start(outlook)) return {};
-  Reader::Headers noting(reader);
+  Reader::Noting noting(reader);
   auto inner = is_zip ? zip_data(reader, given, source.crc)
                       : dicom_fragments(reader, given);
   outer.extents = std::move(inner);

@@ -7,37 +7,32 @@ waits for a batch that has been interrupted, dropped or left behind at exit.
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
+from functools import partial
 
 from . import _core
 from ._fork import is_forked
+from ._workers import Workers
 
 # The images that have a corrupt block and the time taken, or None if it was stopped.
 Outcome = tuple[list[int], float] | None
-Work = Callable[[_core.Flag], Outcome]
-_Queued = tuple[Work, _core.Flag, Future[Outcome]]
 
 
 class Background:
     def __init__(self) -> None:
-        self._queue: SimpleQueue[_Queued | None] = SimpleQueue()
         self._stops: set[_core.Flag] = set()
-        self._thread = threading.Thread(target=self._serve, name="mlx-j2k", daemon=True)
+        self._workers = Workers("mlx-j2k", partial(_set_all, self._stops))
         self._lock = threading.Lock()
         self._closed = False
 
-    def start(self, work: Work) -> Callable[[], Outcome]:
+    def start(self, work: Callable[[_core.Flag], Outcome]) -> Callable[[], Outcome]:
         """Returns what waits for the work's result."""
-        stop = _core.Flag()
-        future: Future[Outcome] = Future()
+        stop, stops = _core.Flag(), self._stops
         with self._lock:
             if self._closed:
                 return lambda: None
-            if self._thread.ident is None:
-                self._thread.start()
-            self._stops.add(stop)
-            self._queue.put((work, stop, future))
+            stops.add(stop)
+            future = self._workers.submit(partial(work, stop), threads=1)
+        future.add_done_callback(lambda _: stops.discard(stop))
 
         def wait() -> Outcome:
             try:
@@ -54,24 +49,12 @@ class Background:
             return
         with self._lock:
             self._closed = True
-        for flag in self._stops.copy() if stop else ():
-            flag.set()
-        self._queue.put(None)
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
+        if stop:
+            self._workers.abandon()
+        else:
+            self._workers.finish()
 
-    def _serve(self) -> None:
-        while self._run(self._queue.get()):
-            pass
 
-    def _run(self, queued: _Queued | None) -> bool:
-        """A call of its own, so that an idle thread holds nothing of a batch."""
-        if queued is None:
-            return False
-        work, stop, future = queued
-        try:
-            future.set_result(work(stop))
-        except Exception as error:
-            future.set_exception(error)
-        self._stops.discard(stop)
-        return True
+def _set_all(flags: set[_core.Flag]) -> None:
+    for flag in flags.copy():
+        flag.set()

@@ -28,7 +28,7 @@ from ._gpu.upload import Uploading
 from ._image import Image, Source, is_source
 from ._kernel_options import KernelOptions, check_kernel
 from ._options import Options, takes_options
-from ._prepared import CORRUPT_BLOCK, Batch, PlanInputs, Prepared, Settings, gather
+from ._prepared import CORRUPT_BLOCK, BatchLike, PlanInputs, Prepared, Settings, gather
 from ._read.blobs import Connections
 from ._resources import Resources
 from ._result import Pending, Result, Staged, ragged
@@ -140,7 +140,7 @@ class Decoder:
         return self._backend.name
 
     @takes_options
-    def decode(self, batch: Batch, **options: Unpack[Options]) -> mx.array:
+    def decode(self, batch: BatchLike, **options: Unpack[Options]) -> mx.array:
         """Decodes a batch to one array: `(N, H, W, C)`, or `(H, W, C)` for a source.
 
         Raises:
@@ -165,16 +165,16 @@ class Decoder:
                 f"[decode_components] Expected one source, got {type(source).__name__}."
             )
         options: dict[str, Any] = {"reduce": reduce, "layers": layers, "stream": stream}
-        mosaic = isinstance(source, Image) and source._native.is_placed
-        if mosaic:
+        has_cells = isinstance(source, Image) and source._native.is_placed
+        if has_cells:
             options |= {"color": "raw", "layout": "NCHW"}
-        prepared = self._prepare([source], options, components=not mosaic)
+        prepared = self._prepare([source], options, components=not has_cells)
         whole, start = self._array(prepared, lone=True), 0
         planes: list[mx.array] = []
         for height, width, kind, dy, dx in prepared._batch.image(0).components(
             int(reduce or 0), self._connections
         ):
-            if mosaic:  # its cells' components have been replicated
+            if has_cells:  # Their sub-sampled components have been enlarged.
                 plane = whole[len(planes), ::dy, ::dx]
             else:
                 end = start + height * width
@@ -188,21 +188,21 @@ class Decoder:
         return _image.open(source)
 
     @takes_options
-    def prepare(self, batch: Batch, **options: Unpack[Options]) -> Prepared:
+    def prepare(self, batch: BatchLike, **options: Unpack[Options]) -> Prepared:
         """Reads, parses and plans a batch, in any thread, to be decoded later."""
         return self._prepare(batch, options, keep=True)
 
     @takes_options
-    def submit(self, batch: Batch, **options: Unpack[Options]) -> Pending:
+    def submit(self, batch: BatchLike, **options: Unpack[Options]) -> Pending:
         """Starts decoding a batch, which may be ragged or have bad images."""
         if isinstance(batch, Staged):  # by a Loader
             return batch.start()
         prepared = self._prepare(batch, options)
         job = self._job(prepared, True, disposable=not isinstance(batch, Prepared))
-        return self._start(prepared, job, self._backend_for(job).stage(job))
+        return self._staged(prepared, job).start()
 
     @takes_options
-    def warmup(self, batch: Batch, **options: Unpack[Options]) -> None:
+    def warmup(self, batch: BatchLike, **options: Unpack[Options]) -> None:
         """Makes the kernels, threads, buffers and timings that such a batch needs."""
         prepared = self._prepare(batch, options)
         job = self._job(prepared, background=False)
@@ -277,7 +277,7 @@ class Decoder:
         job = self._job(prepared, False, disposable, lone)
         if len(job.shapes) > 1 and not prepared._errors:
             raise ragged(job.shapes, prepared._plan.indices)
-        result = self._start(prepared, job, self._backend_for(job).stage(job)).wait()
+        result = self._staged(prepared, job).start().wait()
         if result.errors:
             raise first_of(result.errors)
         for message in result.warnings.values():
@@ -286,7 +286,7 @@ class Decoder:
 
     def _stage(
         self,
-        batch: Batch,
+        batch: BatchLike,
         options: Mapping[str, Any],
         step_seconds: float | None = None,
     ) -> Staged:
@@ -296,12 +296,11 @@ class Decoder:
         job = job._replace(
             step_seconds=math.inf if step_seconds is None else step_seconds
         )
-        start = self._backend_for(job).stage(job)
-        return Staged(prepared, partial(self._start, prepared, job, start))
+        return self._staged(prepared, job)
 
     def _prepare(
         self,
-        batch: Batch,
+        batch: BatchLike,
         options: Mapping[str, Any],
         keep: bool = False,
         components: bool = False,
@@ -372,12 +371,12 @@ class Decoder:
 
     def _backend_for(self, job: Job) -> Backend:
         """Only the cores have 64-bit arithmetic, whatever back end was asked for."""
-        return self._cpu if job.plan.needs_cores else self._choose(job.stream)
+        if job.plan.needs_cores:
+            return self._cpu
+        return self._backend if job.stream is self._stream else self._choose(job.stream)
 
     def _choose(self, stream: Stream) -> Backend:
         """The back end that decodes for a stream."""
-        if stream is self._stream and hasattr(self, "_backend"):
-            return self._backend
         name, device = _devices.gpu_backend(), _devices.device_of(stream)
         insists_on_gpu = self._requested == name
         if name is None or device.type != _devices.gpu_device().type:
@@ -393,6 +392,10 @@ class Decoder:
             backend = named.get(self._requested) or Auto(gpu, cores, self._cpu)
             self._backends[index] = backend
         return self._backends[index]
+
+    def _staged(self, prepared: Prepared, job: Job) -> Staged:
+        start = self._backend_for(job).stage(job)
+        return Staged(prepared, partial(self._start, prepared, job, start))
 
     def _start(self, prepared: Prepared, job: Job, start: Start) -> Pending:
         try:
@@ -435,7 +438,7 @@ class Decoder:
         prepared = self._plan(inputs, keep=False)
         lone = any(len(shape) == 3 for shape in old.shapes)
         job = self._job(prepared, False, True, lone)
-        return self._start(prepared, job, self._backend_for(job).stage(job)).wait()
+        return self._staged(prepared, job).start().wait()
 
 
 def _unpickle(on_gpu: bool, arguments: dict[str, Any]) -> Decoder:

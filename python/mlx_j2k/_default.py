@@ -10,7 +10,7 @@ from ._devices import StreamLike
 from ._fork import refuse_fork
 from ._image import Source
 from ._options import Options, takes_options
-from ._prepared import Batch, Prepared
+from ._prepared import BatchLike, Prepared
 from ._result import Pending
 
 _lock = threading.Lock()
@@ -28,7 +28,7 @@ def default_decoder() -> Decoder:
 
 
 @takes_options
-def decode(batch: Batch, **options: Unpack[Options]) -> mx.array:
+def decode(batch: BatchLike, **options: Unpack[Options]) -> mx.array:
     """Decodes a batch to one array: `(N, H, W, C)`, or `(H, W, C)` for a source.
 
     A source is a path, a byte buffer, a binary file or an `Image`.
@@ -54,12 +54,12 @@ def decode_components(
 
 
 @takes_options
-def prepare(batch: Batch, **options: Unpack[Options]) -> Prepared:
+def prepare(batch: BatchLike, **options: Unpack[Options]) -> Prepared:
     """Reads, parses and plans a batch, in any thread, to be decoded later."""
     return default_decoder().prepare(batch, **options)
 
 
 @takes_options
-def submit(batch: Batch, **options: Unpack[Options]) -> Pending:
+def submit(batch: BatchLike, **options: Unpack[Options]) -> Pending:
     """Starts decoding a batch, which may be ragged or have bad images."""
     return default_decoder().submit(batch, **options)

@@ -78,7 +78,7 @@ class Prepared(Sequence[Image]):
         return f"Prepared({len(self)} images, {len(self._errors)} failed)"
 
 
-Batch = Source | Iterable[Source]
+BatchLike = Source | Iterable[Source]
 
 
 def _convert(item: Any, index: int) -> Image | File:

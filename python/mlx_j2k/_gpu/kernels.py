@@ -1,7 +1,6 @@
 """The kernels' source, and how each back end of MLX is given it."""
 
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from .. import _core
 from .._core import BlockKind, ClassicKind, Kernel, LevelKind
 from .._devices import Stream
 from .._kernel_options import KernelOptions, Template, Value
+from .._threads import Threads
 from . import nvrtc
 
 ALL_KINDS = 0xFFFF
@@ -244,12 +244,7 @@ def compile_cuda(variants: set[Variant], architecture: str) -> None:
         with suppress(RuntimeError):  # it is raised again below
             cubin(variant, architecture)
 
-    # An executor would refuse work once the main thread has ended.
-    threads = [threading.Thread(target=attempt, args=[v]) for v in variants]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    Threads(len(variants), "mlx-j2k compiler").map(attempt, list(variants), None)
     for variant in variants:
         cubin(variant, architecture)
 

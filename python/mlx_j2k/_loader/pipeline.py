@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
@@ -10,12 +11,12 @@ from functools import partial
 import numpy as np
 
 from .._result import Staged
+from .._workers import Workers
 from .batch import Batch
 from .keys import packed
 from .options import Indices
 from .outputs import Outputs
 from .reader import Reader, Reading
-from .workers import Workers
 
 # By default, as many batches are prepared ahead as fit in these bytes when
 # decoded, within these counts. More than the most do not make a GPU faster.
@@ -54,14 +55,15 @@ class Pipeline:
         self, order: Indices, start: int, seed: list[int]
     ) -> Generator[Batch, None, None]:
         """Decodes `order[start:]`. An exception waits for its batch's turn."""
-        workers = Workers()
+        stop = threading.Event()
+        workers = Workers("mlx_j2k.Loader", stop.set)
         starts = iter(range(start, len(order), self._batch_size))
         ahead: deque[Future[_Loading]] = deque()
         flying: deque[Callable[[], Batch] | Exception] = deque()
 
         def top_up(count: int) -> None:
             for at in itertools.islice(starts, max(count - len(ahead), 0)):
-                loading = partial(self._load, order, at, seed, workers)
+                loading = partial(self._load, order, at, seed, stop)
                 ahead.append(workers.submit(loading, self._ahead()))
 
         def upcoming() -> Iterator[Reading]:
@@ -101,7 +103,7 @@ class Pipeline:
                 if not flying:
                     launch()
         finally:
-            workers.close()
+            workers.abandon()
 
     def _ahead(self) -> int:
         if self._is_cold:
@@ -112,11 +114,13 @@ class Pipeline:
         return min(max(fit, _LEAST_AHEAD), _MOST_AHEAD)
 
     def _load(
-        self, order: Indices, at: int, seed: list[int], workers: Workers
+        self, order: Indices, at: int, seed: list[int], stop: threading.Event
     ) -> _Loading:
+        if stop.is_set():
+            raise InterruptedError  # No one will ask for this batch.
         indices = order[at : at + self._batch_size].copy()
         batch = Batch(indices, np.arange(at, at + len(indices)))
-        loading = _Loading(batch, self._reader.read(indices, seed, workers.stop))
+        loading = _Loading(batch, self._reader.read(indices, seed, stop))
         if isinstance(loading.read, Reading) and self._outputs.settled:
             self._stage(loading)
         return loading

@@ -1,4 +1,4 @@
-"""The threads of one pass over the samples.
+"""Threads that take jobs from a queue, and end with their owner or at exit.
 
 `ThreadPoolExecutor` will not do: it takes no work once the main thread has ended.
 """
@@ -10,17 +10,20 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from ._fork import is_forked
+
 _T = TypeVar("_T")
 _Jobs = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
 class Workers:
-    def __init__(self) -> None:
-        self.stop = threading.Event()  # for a long job to look at
+    """`stop` tells the jobs that no one wants their results, so that they end soon."""
+
+    def __init__(self, name: str, stop: Callable[[], None]) -> None:
+        self._name = name
         self._jobs: _Jobs = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        # It also runs at exit, for a pass that was left half done.
-        self.close = weakref.finalize(self, _end, self._jobs, self.stop, self._threads)
+        self.abandon = weakref.finalize(self, _end, self._jobs, self._threads, stop)
 
     def submit(self, job: Callable[[], _T], threads: int) -> Future[_T]:
         """Runs `job` on one of up to `threads` threads, or at once if that is 0."""
@@ -30,12 +33,15 @@ class Workers:
             return future
         self._jobs.put((job, future))
         if len(self._threads) < threads:
-            arguments = self._jobs, self.stop
-            name = f"mlx_j2k.Loader_{len(self._threads)}"
-            thread = threading.Thread(None, _serve, name, arguments, daemon=True)
+            name = f"{self._name}_{len(self._threads)}"
+            thread = threading.Thread(None, _serve, name, [self._jobs], daemon=True)
             self._threads.append(thread)
             thread.start()
         return future
+
+    def finish(self) -> None:
+        """Ends the threads once they have done their jobs."""
+        _end(self._jobs, self._threads, lambda: None)
 
 
 def _run(job: Callable[[], _T], future: Future[_T], kind: type[BaseException]) -> None:
@@ -45,14 +51,18 @@ def _run(job: Callable[[], _T], future: Future[_T], kind: type[BaseException]) -
         future.set_exception(error)
 
 
-def _serve(jobs: _Jobs, stop: threading.Event) -> None:
-    while (work := jobs.get()) and not stop.is_set():
+def _serve(jobs: _Jobs) -> None:
+    while work := jobs.get():
         _run(*work, BaseException)
         del work  # An idle thread holds nothing of a batch.
 
 
-def _end(jobs: _Jobs, stop: threading.Event, threads: list[threading.Thread]) -> None:
-    stop.set()
+def _end(
+    jobs: _Jobs, threads: list[threading.Thread], stop: Callable[[], None]
+) -> None:
+    if is_forked():
+        return
+    stop()
     for _ in threads:
         jobs.put(None)
     for thread in threads:
