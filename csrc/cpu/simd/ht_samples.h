@@ -34,7 +34,11 @@ J2K_INLINE Words with_sign(Words magnitude, Words bits, Words count) {
   __mmask16 odd = _mm512_test_epi32_mask(Native(bits), Native(splat(1)));
   return Words(_mm512_mask_sub_epi32(value, odd, Native{}, value));
 #elif defined(J2K_NEON)
-  return magnitude * vmlsq_n_u32(lesser(count, splat(1u)), bits & 1, 2);
+  // Clang makes two instructions of each intrinsic.
+  Words odd, present, one = splat(1u);
+  asm("cmtst %0.4s, %1.4s, %2.4s" : "=w"(odd) : "w"(bits), "w"(one));
+  asm("umin %0.4s, %1.4s, %2.4s" : "=w"(present) : "w"(count), "w"(one));
+  return magnitude * (odd | present);
 #else
   return with_sign(magnitude, bits << 31 | count);
 #endif

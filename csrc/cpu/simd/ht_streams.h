@@ -156,8 +156,15 @@ struct TwoWords {
 J2K_INLINE TwoWords
 read_bits(const u8* data, const Words& bytes, Words bits, Words skip) {
   auto half = [&](auto odd) J2K_LAMBDA {
-    auto wide = [&](Words v) J2K_LAMBDA {
+    [[maybe_unused]] auto wide = [&](Words v) J2K_LAMBDA {
       return odd ? Longs(v) >> 32 : Longs(v) & 0xFFFFFFFF;
+    };
+    auto shifted = [&](Longs v, Words count) J2K_LAMBDA {
+#if defined(J2K_NEON) // which shifts left, by a lane's low byte alone
+      return vshlq_u64(v, Vector<i64>(Longs(-count) >> 32 * odd));
+#else
+      return v >> wide(count);
+#endif
     };
 #if defined(J2K_AVX512)
     Longs v = Longs(_mm512_i64gather_epi64(Native(wide(bytes)), data, 1));
@@ -176,8 +183,8 @@ read_bits(const u8* data, const Words& bytes, Words bits, Words skip) {
     Longs v = generate<Longs>(at);
 #endif
 #endif
-    v >>= wide(bits);
-    return TwoWords{Words(v), Words(v >> wide(skip))};
+    v = shifted(v, bits);
+    return TwoWords{Words(v), Words(shifted(v, skip))};
   };
   TwoWords even = half(std::false_type()), odd = half(std::true_type());
   auto join = [](Words a, Words b) J2K_LAMBDA {

@@ -240,6 +240,12 @@ struct RowWriter {
     const bool backwards = w.backwards_,
                saturation_limits = w.saturation_limits_;
     const i64 ahead = 2 * w.y_stride_ * size;
+    // Without copies, these would be read again after each store.
+    Pixels<u8*> origins;
+    Pixels<Writer::Bounds> bounds;
+    each([&](auto c) J2K_LAMBDA {
+      origins[c] = w.channel_[c].origin, bounds[c] = w.channel_[c].bounds;
+    });
     // The last vector overlaps the one before it.
     for (u32 next = 0; next < count; next += kN) {
       i64 x = min(next, count - step);
@@ -252,21 +258,19 @@ struct RowWriter {
         each([&](auto c)
                  J2K_LAMBDA { v[c] = in_order<sizeof(T) / sizeof(E)>(v[c]); });
         if (saturation_limits) {
-          each([&](auto c)
-                   J2K_LAMBDA { v[c] ^= Vector<E>(w.channel_[c].bounds.add); });
+          each([&](auto c) J2K_LAMBDA { v[c] ^= Vector<E>(bounds[c].add); });
         } else {
-          each([&](auto c)
-                   J2K_LAMBDA { v[c] = limited(v[c], w.channel_[c].bounds); });
+          each([&](auto c) J2K_LAMBDA { v[c] = limited(v[c], bounds[c]); });
         }
       }
       if (!interleaved && !dense) {
         each([&](auto c) J2K_LAMBDA {
-          scatter(
-              v[c], w.channel_[c].origin, offset + x * stride, stride, step);
+          scatter(v[c], origins[c], offset + x * stride, stride, step);
         });
         continue;
       }
       if (stride < 0) {
+        stay_a_branch();
         each([&](auto c) J2K_LAMBDA { v[c] = reversed(v[c]); });
         x += kN - 1;
       }
@@ -280,10 +284,9 @@ struct RowWriter {
         }
       }
       each([&](auto c) J2K_LAMBDA {
-        if (u8* origin = w.channel_[c].origin) {
-          store(origin + at, v[c]);
-          prefetch(origin, at + ahead, kVectorBytes);
-        }
+        if (!origins[c]) return;
+        store(origins[c] + at, v[c]);
+        prefetch(origins[c], at + ahead, kVectorBytes);
       });
     }
   }
