@@ -151,10 +151,12 @@ class Table {
   J2K_INLINE Bytes operator[](Bytes index) const {
     if constexpr (SIZE == 16) {
       return slice(0, index);
+    } else if constexpr (FIRST == 32) {
+      return slice(2, index - kAll<32>);
     } else {
 #if defined(J2K_X86)
-      Bytes last = slice(2, index - kAll<32>);
-      return FIRST ? last : slice(0, index) ^ slice(1, index - kAll<16>) ^ last;
+      return slice(0, index) ^ slice(1, index - kAll<16>) ^
+             slice(2, index - kAll<32>);
 #else
       return vqtbl3q_u8(vld1q_u8_x3(entries_), index);
 #endif

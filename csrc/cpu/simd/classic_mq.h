@@ -59,8 +59,8 @@ struct Readers {
 // bits of input, of which `held_` are there. All lanes are refilled together,
 // once one of them has shifted in more than it held.
 //
-// A decision leaves its renormalisation to the next one. That puts it after the
-// choice of the next context, so that a processor can work on both at once.
+// A decision is renormalised only just before the next one. That puts it after
+// the search for the next context, so that a processor can do both at once.
 class MqLanes {
  public:
   explicit MqLanes(Readers& readers) : readers_(&readers) {
@@ -79,9 +79,19 @@ class MqLanes {
     refill();
   }
 
+  // This must come before each decide().
+  J2K_INLINE void renormalise() {
+    Bytes shift = shift_left();
+    while (any(top_bit(held_ -= shift))) [[unlikely]] {
+      held_ += shift & kAll<kUnfinished>;
+      refill();
+      if (!any(has<kUnfinished>(shift))) break;
+      shift = shift_left();
+    }
+  }
+
   // Decodes with `context` and updates it. The decision is in the top bit.
   J2K_INLINE Bytes decide(Bytes& context) {
-    renormalise();
     const auto [qe_high, qe_low, after_mps, after_lps] = look_up(context);
     const Bytes lps = subdivide(qe_high, qe_low);
     const Bytes decision = context ^ lps;
@@ -141,16 +151,6 @@ class MqLanes {
   // On x86, an A below 0x100 is rare enough to take several turns. It moves by
   // 7 in each, and this mark on its shift makes it look like a need for input.
   static constexpr u8 kUnfinished = 64;
-
-  J2K_INLINE void renormalise() {
-    Bytes shift = shift_left();
-    while (any(top_bit(held_ -= shift))) [[unlikely]] {
-      held_ += shift & kAll<kUnfinished>;
-      refill();
-      if (!any(has<kUnfinished>(shift))) break;
-      shift = shift_left();
-    }
-  }
 
   // Shifts until A has its top bit, and returns by how much.
   J2K_INLINE Bytes shift_left() {

@@ -58,6 +58,7 @@ J2K_INLINE void record(const Stripe& stripe, u32 x, Bytes rows) {
 template <u32 N, class... Masks>
 J2K_INLINE Bytes
 decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
+  mq.renormalise();
   Bytes picked[2] = {}, *next = contexts + N;
   [[maybe_unused]] Mask chosen[8];
   unrolled<N>([&](auto i) J2K_LAMBDA {
@@ -210,6 +211,7 @@ J2K_INLINE void refine(MqLanes& mq, Contexts& contexts, const Stripe& stripe) {
     at->refined = due;
     Bytes lonely = due & ~(old | crowded), fresh = ~old & crowded;
     do {
+      mq.renormalise();
       Bytes row = due & -due;
       due ^= row;
       Mask not_again = is_zero(row & old), not_near = is_zero(row & fresh);
