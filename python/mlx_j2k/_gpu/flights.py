@@ -47,15 +47,19 @@ class Flight:
         pinned = self._pinned
         return not self._held or bool(pinned and pinned[self._done_offset])
 
-    def land(self) -> None:
-        """Waits, and gives back its buffer. Any thread may, for any reason."""
+    def land(self, in_passing: bool = False) -> None:
+        """Waits, and gives back its buffer. Any thread may, for any reason.
+
+        `in_passing`, it waits only for the signal, and not for MLX, which hears of
+        the end later.
+        """
         with self._lock:
             if not self._held:
                 return
             (sub_batch, last, status), pinned = self._held, self._pinned
             try:
-                # MLX hears of the end later than the signal tells of it.
-                if not (pinned and sub_batch.await_signal(pinned)):
+                signalled = pinned and sub_batch.await_signal(pinned)
+                if not (signalled and in_passing):
                     mx.eval(last)
                 reports = pinned[sub_batch.status_offset :] if pinned else status
                 if reports is not None:
@@ -102,7 +106,7 @@ class Flights:
                     or taken > self._budget
                     or flight.is_done
                 ):
-                    flight.land()
+                    flight.land(in_passing=True)
                     del flying[index]
                     taken -= its_size
             index = next(i for i in range(MOST_FLIGHTS) if i not in flying)
