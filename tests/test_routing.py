@@ -123,6 +123,15 @@ def test_a_loader_leaves_apples_gpu_to_the_model_if_the_cores_keep_up(machine, s
     assert machine.share_of_gpu(run, 20) == (0 if keeps_to_cores else 1)
 
 
+def test_a_loader_stays_on_a_cuda_gpu_that_the_model_keeps_busy(monkeypatch):
+    machine = Machine(monkeypatch, "cuda", lambda n: 0.02, lambda n: 0.1)
+
+    def run():
+        machine.decoder._stage([FILE] * 4, {}, 0.1).start().wait()
+
+    assert machine.share_of_gpu(run, 10) == 1
+
+
 @pytest.mark.parametrize("stage", ["launch", "wait"])
 def test_a_gpu_that_fails_in_mid_run(stage):
     failure = RuntimeError("The command buffer was aborted.")

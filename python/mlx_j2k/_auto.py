@@ -95,10 +95,7 @@ class Auto:
             self._gpu.checks.warn()
             return self._host.stage(job)
         timings, samples = self._timings_of(job)
-        on_gpu, is_trial = timings.choose(samples)
-        # On Apple silicon a training loop needs the GPU, and has idle cores.
-        if self._gpu.name == "metal" and job.step_seconds is not None:
-            on_gpu &= min(timings.cores, default=0) * samples > job.step_seconds
+        on_gpu, is_trial = self._choose(job, timings, samples)
         began = time.perf_counter()
         start = self._stage_on_gpu(job, timings) if on_gpu else None
         if start:
@@ -110,6 +107,19 @@ class Auto:
             return self._host.stage(job)
         on_cores = self._cores.stage(job)
         return lambda: self._start_on_cores(on_cores, timings, samples)
+
+    def _choose(self, job: Job, timings: _Timings, samples: int) -> tuple[bool, bool]:
+        """As `_Timings.choose`, but with the needs of a training loop in mind."""
+        if job.step_seconds is None:
+            return timings.choose(samples)
+        # A trial would time the model's use of the GPU. Besides, uploading the
+        # cores' pixels holds up the loop for longer than launching the kernels.
+        if self._gpu.name == "cuda":
+            return not timings.barred, False
+        # On Apple silicon the loop needs the GPU, and has idle cores.
+        on_gpu, is_trial = timings.choose(samples)
+        cores_lag = min(timings.cores, default=0) * samples > job.step_seconds
+        return on_gpu and cores_lag, is_trial
 
     def _timings_of(self, job: Job) -> tuple[_Timings, int]:
         """Batches are alike if their samples and coded bytes are, within about 40%."""
