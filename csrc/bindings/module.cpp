@@ -77,7 +77,7 @@ NB_MODULE(_core, m) {
   bind_images(m);
   bind_plans(m);
   bind_gpu(m);
-  m.def("free_idle_tables", free_idle_tables);
+  m.def("limit_idle_tables", limit_idle_tables);
   m.def("simd_levels", cpu::simd_levels);
   m.def("decode_cpu", decode_cpu);
 }

@@ -7,23 +7,23 @@ namespace j2k {
 namespace {
 
 #ifdef J2K_EXACT_MEMORY // Reuse would hide an overrun from a sanitizer.
-constexpr size_t kMostIdle = 0;
+constexpr size_t kLargestKept = 0;
 #else
-constexpr size_t kMostIdle = 512 << 20;
+constexpr size_t kLargestKept = 64 << 20;
 #endif
 
 struct Idle {
   Idle* next;
 };
 
-// No thread waits for this lock, so a forked child cannot hang on it.
+// A forked child may still free tables, so that must never wait for this lock.
 std::mutex mutex;
 Idle* idle[64]; // a list for each power of two
-size_t idle_bytes = 0;
+size_t idle_bytes = 0, most_idle_bytes = 512 << 20;
 
 // The system's allocator does keep small tables, and huge ones are rare.
 bool is_kept(size_t bytes) {
-  return bytes > 32 << 10 && bytes <= kMostIdle / 8;
+  return bytes > 32 << 10 && bytes <= kLargestKept;
 }
 
 u32 exponent_for(size_t bytes) {
@@ -46,7 +46,7 @@ void give_table(void* data, size_t bytes) {
   if (is_kept(bytes)) {
     u32 exponent = exponent_for(bytes);
     std::unique_lock lock(mutex, std::try_to_lock);
-    if (lock && idle_bytes + (size_t(1) << exponent) <= kMostIdle) {
+    if (lock && idle_bytes + (size_t(1) << exponent) <= most_idle_bytes) {
       idle_bytes += size_t(1) << exponent;
       idle[exponent] = new (data) Idle{idle[exponent]};
       return;
@@ -55,9 +55,10 @@ void give_table(void* data, size_t bytes) {
   operator delete(data);
 }
 
-void free_idle_tables() {
-  std::unique_lock lock(mutex, std::try_to_lock);
-  if (!lock) return;
+void limit_idle_tables(size_t bytes) {
+  std::lock_guard lock(mutex);
+  most_idle_bytes = bytes;
+  if (idle_bytes <= bytes) return;
   for (Idle*& first : idle) {
     while (first) operator delete(std::exchange(first, first->next));
   }

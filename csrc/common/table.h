@@ -13,8 +13,8 @@ namespace j2k {
 
 void* take_table(size_t bytes);
 void give_table(void* data, size_t bytes);
-// Frees all the memory that the process has kept.
-void free_idle_tables();
+// Sets the most bytes that the process keeps, and frees all if it has more.
+void limit_idle_tables(size_t bytes);
 
 template <class T>
 struct TableAllocator {

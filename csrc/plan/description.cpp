@@ -69,7 +69,7 @@ std::optional<std::array<u32, 2>> shape_of(
     const Image& image, Attempt& attempt) {
   if (auto* level = image.finest()) return {{level->height, level->width}};
   // A decode follows, so a small file is read whole at once.
-  const Headers* headers = image.codestream->open(attempt, {1});
+  const Headers* headers = image.codestream->open(attempt, {0});
   if (!headers) return {};
   Rect pixels = Rendering(*headers, image.hints).pixels;
   return {{pixels.height(), pixels.width()}};

@@ -79,6 +79,6 @@ class Cpu:
             stop,
             discard,
         )
-        resources.trim_coefficients(resources.cache_limit)
+        resources.trim_coefficients()
         seconds = resources.lap("decode", began) - began
         return None if corrupt is None else (corrupt, seconds)

@@ -20,7 +20,7 @@ from ._backend import Backend, Finish, Job, Start
 from ._codecs import HostDecoder
 from ._cpu import Cpu, simd_level
 from ._devices import Stream, StreamLike
-from ._errors import BackendUnavailableError, CorruptError, first_of
+from ._errors import BackendUnavailableError, CorruptError, check_choice, first_of
 from ._fork import is_forked, note_session, refuse_fork
 from ._gpu.backend import Gpu
 from ._gpu.launches import BUDGETS
@@ -38,13 +38,6 @@ _BACKENDS = ("cpu", "metal", "cuda")
 _COUNTS = "parses launches kernel_hits kernel_misses staged_bytes bytes_read".split()
 _COUNTS += ["reads", "rounds"]
 _NO_LIMIT = 2**62
-
-
-def _one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(
-            f"[Decoder] Expected {name} to be one of {choices}, got {value!r}."
-        )
 
 
 def _integer(name: str, value: Any, least: int, most: int) -> int:
@@ -93,8 +86,8 @@ class Decoder:
     ) -> None:
         if stream is None and isinstance(backend, StreamLike):
             backend, stream = "auto", backend
-        _one_of("backend", backend, ("auto", *_BACKENDS))
-        _one_of("transfer", transfer, ("auto", "staged"))
+        check_choice("Decoder", "backend", backend, ("auto", *_BACKENDS))
+        check_choice("Decoder", "transfer", transfer, ("auto", "staged"))
         if not isinstance(strict, bool):
             raise TypeError(f"[Decoder] Expected strict to be a bool, got {strict!r}.")
         note_session()
@@ -334,6 +327,7 @@ class Decoder:
         batch, keep = inputs.batch, keep or inputs.batch.has_images
         options = _options.build(inputs.options, inputs.components)
         causes = dict.fromkeys(inputs.corrupt, CORRUPT_BLOCK)
+        resources.limit_tables()
         plan = _core.plan(
             batch,
             options,

@@ -1,14 +1,15 @@
 """A batch whose host work is done."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any, NamedTuple, NoReturn, overload
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, NamedTuple, NoReturn
 
 from . import _core
 from ._errors import DecodeError, error_of
 from ._image import Image, Recipe, Source, advice_for, is_source, name_of
 from ._read.file import File, borrowed
 from ._read.place import Place
+from ._sequence import LazySequence
 
 CORRUPT_BLOCK = "an HT code-block is corrupt"
 
@@ -32,7 +33,7 @@ class PlanInputs(NamedTuple):
     keep_cells: bool = True  # see csrc/plan/passing_cells.h
 
 
-class Prepared(Sequence[Image]):
+class Prepared(LazySequence[Image]):
     """A parsed and planned batch, which decodes any number of times.
 
     It is a sequence of its `Image`s, and they regroup with no second parse.
@@ -54,14 +55,7 @@ class Prepared(Sequence[Image]):
     def __len__(self) -> int:
         return len(self._batch.sources)
 
-    @overload
-    def __getitem__(self, index: int) -> Image: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Image]: ...
-    def __getitem__(self, index: int | slice) -> Image | list[Image]:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        index = range(len(self))[index]
+    def _item(self, index: int) -> Image:
         if index not in self._images:
             source, native = self._batch.sources[index], self._batch.image(index)
             if isinstance(source, str | os.PathLike):  # in the folder of that time

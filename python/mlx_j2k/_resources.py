@@ -24,7 +24,7 @@ class Resources:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.lock = threading.Lock()
         self._free: list[tuple[str, memoryview]] = []
-        self._free_bytes = self._parse_bytes = 0
+        self._free_bytes = self._parse_bytes = self._coefficient_bytes = 0
         # Work that is on a GPU. Each gives back its buffer when it ends, or "lands",
         # even if its batch was dropped.
         self.flights: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -75,12 +75,16 @@ class Resources:
 
     def cached_bytes(self) -> int:
         kept = self._trim_parses(self.cache_limit) + self._free_bytes
-        return kept + self.trim_coefficients(self.cache_limit)
+        return kept + self.trim_coefficients()
 
-    def trim_coefficients(self, limit: int) -> int:
+    def trim_coefficients(self) -> int:
         """The CPU's working memory has the room that the other caches leave."""
-        room = limit - self._free_bytes - self._parse_bytes
-        return self.coefficients.trim(max(room, 0))
+        self._coefficient_bytes = self.coefficients.trim(self._room())
+        return self._coefficient_bytes
+
+    def limit_tables(self) -> None:
+        """Plans' tables have the room that is left then, though sessions share them."""
+        _core.limit_idle_tables(max(self._room() - self._coefficient_bytes, 0))
 
     def trim(self) -> None:
         """Frees all that is idle."""
@@ -90,8 +94,8 @@ class Resources:
             flight.land()
         self._drop_buffers(0)
         self._trim_parses(0)
-        self.trim_coefficients(0)
-        _core.free_idle_tables()
+        self._coefficient_bytes = self.coefficients.trim(0)
+        _core.limit_idle_tables(0)
 
     def close(self) -> None:
         """Ends the threads. A later `wait` does any work on its caller's thread."""
@@ -100,6 +104,9 @@ class Resources:
         self.cache_limit = 0
         self.trim()
         self.kernels.clear()
+
+    def _room(self) -> int:
+        return max(self.cache_limit - self._free_bytes - self._parse_bytes, 0)
 
     def _trim_parses(self, limit: int) -> int:
         kept = self._parses.trim(max(limit - self._free_bytes, 0))

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._decoder import Decoder
 from .._default import default_decoder
+from .._errors import check_choice
 from .._options import Options, takes_options
 from .._types import Shape
 from .batch import Batch
@@ -89,11 +90,7 @@ class Loader:
                 "[Loader] Expected a sequence of samples, "
                 f"got {type(samples).__name__}."
             )
-        if errors not in ("raise", "fill", "skip"):
-            raise ValueError(
-                "[Loader] Expected errors to be 'raise', 'fill' or 'skip', "
-                f"got {errors!r}."
-            )
+        check_choice("Loader", "errors", errors, ("raise", "fill", "skip"))
         self._samples = samples
         self._batch_size = size = _at_least(1, "batch_size", batch_size)
         self._shuffle = shuffle
