@@ -53,10 +53,11 @@ SubBatch::SubBatch(
   }
 
   add_classic(sum_of(ranges).classic_cost / max(schedule.classic_cost, 1.f));
-  size_t blocks =
-      round_up(schedule.task_samples / 4096, schedule.kernels.ht_lanes);
-  add_blocks(ht_, blocks, [this](auto jobs) { decode_ht(jobs); });
-  add_blocks(empty_, 4 * blocks, clear);
+  const size_t blocks = schedule.task_samples / 4096;
+  add_blocks(
+      ht_, round_up(blocks, schedule.kernels.ht_lanes),
+      [this](auto jobs) { decode_ht(jobs); });
+  add_blocks(empty_, blocks, clear);
 
   next_stage();
   for (Placed& placed : placed_) {
