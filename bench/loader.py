@@ -104,7 +104,10 @@ class Data:
         return j2k.Loader(samples, self.sizes.batch, **settings, **self.options)
 
     def endless(self) -> Iterator[dict[str, mx.array]]:
-        loader = self.loader("slide", labelled=True)
+        decoder = j2k.Decoder()
+        # Otherwise the cores would decode the first batches, while kernels compile.
+        decoder.warmup(self.tiles.files, **self.options)
+        loader = self.loader("slide", labelled=True, decoder=decoder)
         return itertools.chain.from_iterable(itertools.repeat(loader))
 
     def check(
