@@ -221,7 +221,9 @@ def encoded(name: str, count: int, make: Callable[[int], Sample]) -> Workload:
         return bytes(file), np.atleast_3d(pixels), lossy
 
     with ThreadPoolExecutor(CORES) as pool:
-        made = pool.map(complete, range(count))
+        # The first is made alone: when several threads are the first to use the HT
+        # codecs, one of them now and then fails.
+        made = [complete(0), *pool.map(complete, range(1, count))]
         batch, expected, lossy = zip(*made, strict=True)
     # Conversion to RGB turns a difference of 1 in Y and in Cb into 1 + 1.772.
     tolerance = 3 if make is slide_tile else int(any(lossy))

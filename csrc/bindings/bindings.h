@@ -58,11 +58,13 @@ class WithGil {
   PyGILState_STATE state_;
 };
 
-// Gives a Python function a list of requests, and returns its list of answers.
-inline nb::list ask(nb::handle function, const nb::list& requests) {
+// Calls a Python function, with any list of requests, for its list of answers.
+inline nb::list ask(nb::handle function, nb::handle requests = {}) {
   PyObject* result;
-  park_at_exit(
-      [&] { result = PyObject_CallOneArg(function.ptr(), requests.ptr()); });
+  park_at_exit([&] {
+    result =
+        PyObject_CallFunctionObjArgs(function.ptr(), requests.ptr(), nullptr);
+  });
   if (!result) throw nb::python_error();
   return nb::cast<nb::list>(nb::steal(result));
 }

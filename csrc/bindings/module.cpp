@@ -17,21 +17,25 @@ void make_pool(ThreadPool* self, unsigned threads, unsigned long main_thread) {
 
 using Flag = std::atomic<bool>;
 
-// Nothing if it has been stopped. If `discard`, it then frees the tables of the
+// `allocate` gives the arrays to write to. The result is
+// nothing if it has been stopped. If `discard`, it then frees the tables of the
 // plan, which for many small images is too slow for one thread.
 std::optional<std::vector<u32>> decode_cpu(
-    PyPlan& py, nb::list arrays, ThreadPool& pool,
+    PyPlan& py, nb::callable allocate, ThreadPool& pool,
     const std::string& simd_level, cpu::MemoryCache& cache, const Flag& stop,
     bool discard) {
   Plan& plan = py.plan;
   std::deque<PyBuffer> buffers;
-  std::vector<void*> data;
-  for (const Group& g : plan.groups) {
-    buffers.emplace_back(arrays[data.size()]);
-    data.push_back(buffers.back().data(plan.bytes_of(g)));
-  }
+  std::vector<void*> data(plan.groups.size());
   WithoutGil release;
-  auto corrupt = cpu::decode(plan, data, pool, simd_level, &cache, stop);
+  auto corrupt = cpu::decode(plan, data, pool, simd_level, &cache, stop, [&] {
+    WithGil acquire;
+    nb::list arrays = ask(allocate);
+    for (size_t i = 0; i < data.size(); ++i) {
+      data[i] =
+          buffers.emplace_back(arrays[i]).data(plan.bytes_of(plan.groups[i]));
+    }
+  });
   if (stop) return {};
   if (discard) {
     py.discarded = true;

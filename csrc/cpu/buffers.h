@@ -12,20 +12,24 @@ inline i64 elements_of(const Piece& piece, Buffer buffer) {
 
 // The memory of a Piece's Buffers.
 struct Buffers {
-  // `arrays` has one for each Group. The other two buffers are set later.
+  // `arrays` will have one for each Group, by the time that pixels are written.
+  // The other two buffers are set later.
   Buffers(const Plan& plan, const Piece& piece, std::span<void* const> arrays)
-      : plan(&plan), output(static_cast<u8*>(arrays[piece.group])) {
+      : plan(&plan), array(&arrays[piece.group]) {
     const Group& group = plan.groups[piece.group];
-    output += piece.slot * group.image_elements() * size_of(plan.format.type);
+    slot_offset =
+        piece.slot * group.image_elements() * size_of(plan.format.type);
   }
 
   const Plan* plan;
-  u8* output;
+  void* const* array;
+  size_t slot_offset; // in bytes
   i32* components = nullptr;
   u32* canvas = nullptr;
 
   u8* at(Buffer buffer, i64 index) const {
-    void* starts[] = {output, components, canvas};
+    void* starts[] = {
+        static_cast<u8*>(*array) + slot_offset, components, canvas};
     return static_cast<u8*>(starts[size_t(buffer)]) +
            index * size_of(plan->format_of(buffer).type);
   }

@@ -41,6 +41,19 @@ std::vector<SimdLevel> supported_levels() {
 }
 #endif
 
+// The arrays of a ragged batch are small, but lie side by side in one buffer.
+void use_huge_pages(const Plan& plan, std::span<void* const> arrays) {
+  constexpr uintptr_t kPadding = 1024;
+  for (size_t first = 0, next = 0; first < arrays.size(); first = next) {
+    uintptr_t start = uintptr_t(arrays[first]), end = start;
+    for (; next < arrays.size() && uintptr_t(arrays[next]) - end < kPadding;
+         ++next) {
+      end = uintptr_t(arrays[next]) + plan.bytes_of(plan.groups[next]);
+    }
+    ask_for_huge_pages(arrays[first], end - start);
+  }
+}
+
 } // namespace
 
 std::vector<std::string> simd_levels() {
@@ -60,17 +73,19 @@ const Kernels* kernels_of(const std::string& name) {
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
     const std::string& simd_level, MemoryCache* cache,
-    const std::atomic<bool>& stop) {
+    const std::atomic<bool>& stop, const std::function<void()>& allocate) {
   std::vector<u32> corrupt;
   const Kernels* kernels = kernels_of(simd_level);
   if (kernels) {
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      ask_for_huge_pages(arrays[i], plan.bytes_of(plan.groups[i]));
-    }
     MemoryCache own;
     Schedule schedule(plan, arrays, *kernels, pool);
-    run_schedule(schedule, pool, cache ? *cache : own, stop);
+    run_schedule(schedule, pool, cache ? *cache : own, stop, [&] {
+      allocate();
+      use_huge_pages(plan, arrays);
+    });
     corrupt = std::move(schedule.corrupt);
+  } else {
+    allocate();
   }
   if (!kernels || plan.needs_cores) {
     std::mutex mutex;

@@ -23,9 +23,14 @@ const Kernels* kernels_of(const std::string& simd_level);
 // to be corrupt; they are written all the same. A `cache` keeps a bounded
 // amount of working memory for the next call. Once `stop` is set, it soon
 // returns with the work undone.
+//
+// If there is an `allocate`, it is what fills in `arrays`. That can take as
+// long as a small decode, so this thread calls it while the others decode
+// blocks.
 std::vector<u32> decode(
     const Plan& plan, std::span<void* const> arrays, ThreadPool& pool,
     const std::string& simd_level, MemoryCache* cache = nullptr,
-    const std::atomic<bool>& stop = false);
+    const std::atomic<bool>& stop = false,
+    const std::function<void()>& allocate = [] {});
 
 } // namespace j2k::cpu

@@ -117,11 +117,12 @@ Schedule::Schedule(
   u64 even = threads == 1 ? kMost : all.samples / (8 * threads);
   task_samples = u32(std::clamp(even, kLeast, kMost));
 
-  // Classic tasks are the longest, so the others are kept for the end.
+  // Classic tasks are the longest, so the others are kept for the end. A small
+  // batch is not worth dividing for that.
   auto leader = [&](const StoreRange& range) {
     return range.piece->cluster.value_or(range.piece - plan.pieces.data());
   };
-  std::vector<bool> is_late(plan.pieces.size(), true);
+  std::vector<bool> is_late(plan.pieces.size(), all.samples > kHtSamples);
   for (const StoreRange& range : ranges) {
     if (range.classic_cost > 0) is_late[leader(range)] = false;
   }

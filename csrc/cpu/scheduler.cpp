@@ -41,11 +41,20 @@ class Scheduler {
       while (go_on() && advance(self)) {
       }
     } catch (...) {
-      Lock lock(mutex_);
-      failed_ = true;
-      announce(std::move(lock));
+      set(failed_);
       throw;
     }
+  }
+
+  // Until this has called `allocate`, the threads only decode blocks.
+  void get_arrays(const std::function<void()>& allocate) {
+    try {
+      allocate();
+    } catch (...) {
+      set(failed_);
+      throw;
+    }
+    set(has_arrays_);
   }
 
  private:
@@ -90,8 +99,9 @@ class Scheduler {
     bool exhausted() const {
       return sub_batch && started == sub_batch->tasks.size();
     }
-    bool ready() const {
+    bool ready(bool has_arrays) const {
       return sub_batch && !exhausted() &&
+             (has_arrays || started < sub_batch->block_tasks) &&
              finished >= sub_batch->tasks[started].after;
     }
     float cost() const { return sub_batch->tasks[started].cost; }
@@ -110,7 +120,8 @@ class Scheduler {
     };
     OpenEntry ready = open_.end();
     for (OpenEntry it = open_.begin(); it != open_.end(); ++it) {
-      if (it->ready() && (ready == open_.end() || claim(it) > claim(ready))) {
+      if (it->ready(has_arrays_) &&
+          (ready == open_.end() || claim(it) > claim(ready))) {
         ready = it;
       }
     }
@@ -130,6 +141,12 @@ class Scheduler {
       return true;
     }
     if (!more && std::ranges::all_of(open_, &Open::exhausted)) return false;
+    if (!has_arrays_) {
+      // Allocating may wait for a GPU, and that for the pool. So give up soon.
+      size_t seen = news_;
+      lock.unlock();
+      return spin_until([&] { return news_ != seen; });
+    }
     stand_by(std::move(lock), self);
     return true;
   }
@@ -197,6 +214,12 @@ class Scheduler {
     announce(std::move(lock));
   }
 
+  void set(bool& flag) {
+    Lock lock = acquire();
+    flag = true;
+    announce(std::move(lock));
+  }
+
   void announce(Lock lock) {
     ++news_;
     lock.unlock();
@@ -226,23 +249,34 @@ class Scheduler {
   std::list<Open> open_; // the oldest first
   std::vector<Worker*> idle_;
   size_t opened_ = 0, bytes_ = 0;
-  bool failed_ = false;
+  bool has_arrays_ = false, failed_ = false;
 };
 
 } // namespace
 
 void run_schedule(
     Schedule& schedule, ThreadPool& pool, MemoryCache& cache,
-    const std::atomic<bool>& stop) {
+    const std::atomic<bool>& stop, const std::function<void()>& allocate) {
   Scheduler scheduler(schedule, cache);
   auto poll = pool.poller();
   auto caller = std::this_thread::get_id();
-  pool.run(schedule.threads, [&](size_t) {
+  auto work = [&](size_t) {
     scheduler.work([&] {
       if (std::this_thread::get_id() == caller) poll();
       return !stop;
     });
-  });
+  };
+  // The second loop brings in the caller, and any threads that have given up.
+  auto early = pool.start(schedule.threads, work);
+  std::exception_ptr error;
+  try {
+    scheduler.get_arrays(allocate);
+    pool.run(schedule.threads, work);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  pool.wait(early, false);
+  if (error) std::rethrow_exception(error);
   cache.trim(kKeptBesides + kKept * pool.size());
 }
 

@@ -58,6 +58,7 @@ SubBatch::SubBatch(
       ht_, round_up(blocks, schedule.kernels.ht_lanes),
       [this](auto jobs) { decode_ht(jobs); });
   add_blocks(empty_, blocks, clear);
+  block_tasks = tasks.size();
 
   next_stage();
   for (Placed& placed : placed_) {

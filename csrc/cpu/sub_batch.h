@@ -27,6 +27,7 @@ class SubBatch {
   SubBatch(const SubBatch&) = delete;
 
   std::vector<Task> tasks;
+  size_t block_tasks; // which come first, and need no output
   Memory memory;
 
  private:

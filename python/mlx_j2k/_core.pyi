@@ -246,7 +246,7 @@ def limit_idle_tables(bytes: int, /) -> None: ...
 def simd_levels() -> list[str]: ...
 def decode_cpu(
     plan: Plan,
-    arrays: list[Any],
+    allocate: Callable[[], Sequence[Any]],
     pool: ThreadPool,
     simd_level: str,
     cache: MemoryCache,

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import mlx.core as mx
+
 from . import _core, _devices
 from ._backend import Decoded, Finish, Job, Start, too_large
 from ._empty import empty_arrays
@@ -40,19 +42,34 @@ class Cpu:
         return partial(self._start, job)
 
     def _start(self, job: Job) -> Finish:
-        began = time.perf_counter()
-        try:
-            arrays = empty_arrays(job.shapes, job.dtype)
-        except MemoryError:
-            raise too_large(job.nbytes) from None
-        self.resources.lap("allocate", began)
-        wait = self.start_into(job, arrays)
+        arrays: list[mx.array] = []
+
+        def allocate() -> list[mx.array]:
+            if not arrays:
+                arrays.extend(self._arrays_for(job))
+            return arrays
+
+        if job.background:  # whose thread must not call MLX
+            allocate()
+        wait = self.start_into(job, allocate)
         return lambda: Decoded("cpu", arrays, *wait())
 
+    def _arrays_for(self, job: Job) -> list[mx.array]:
+        began = time.perf_counter()
+        try:
+            return empty_arrays(job.shapes, job.dtype)
+        except MemoryError:
+            raise too_large(job.nbytes) from None
+        finally:
+            self.resources.lap("allocate", began)
+
     def start_into(
-        self, job: Job, buffers: list[Any]
+        self, job: Job, buffers: Callable[[], list[Any]]
     ) -> Callable[[], tuple[list[int], float]]:
-        """Returns what waits, and gives the corrupt images and the time taken."""
+        """Returns what waits, and gives the corrupt images and the time taken.
+
+        `buffers` is called once the threads have begun on the code-blocks.
+        """
         work = partial(self._decode, job, buffers)
         started = self.resources.background.start(work) if job.background else None
 
@@ -65,7 +82,7 @@ class Cpu:
         return wait
 
     def _decode(
-        self, job: Job, buffers: list[Any], stop: _core.Flag
+        self, job: Job, buffers: Callable[[], list[Any]], stop: _core.Flag
     ) -> tuple[list[int], float] | None:
         resources, began = self.resources, time.perf_counter()
         # A `wait` that Ctrl-C has interrupted may need the plan again.
