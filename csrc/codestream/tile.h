@@ -40,6 +40,7 @@ class Tile {
   const Contribution& contribution(u32 index) const {
     return contributions_[index];
   }
+  size_t contributions() const { return contributions_.size(); }
 
   u64 packets_parsed() const { return packets_parsed_; }
   // If so, parse() changes nothing, and any number of threads may call it.

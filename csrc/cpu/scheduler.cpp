@@ -266,8 +266,11 @@ void run_schedule(
       return !stop;
     });
   };
-  // The second loop brings in the caller, and any threads that have given up.
-  auto early = pool.start(schedule.threads, work);
+  // In a large batch an early start gains little, and would open sub-batches
+  // that cannot be closed yet. The second loop brings in the caller, and any
+  // threads that have given up.
+  bool is_small = schedule.sub_batches.size() <= schedule.threads;
+  auto early = pool.start(is_small ? schedule.threads : 0, work);
   std::exception_ptr error;
   try {
     scheduler.get_arrays(allocate);

@@ -166,12 +166,11 @@ class BlockLister {
   Limits& limits_;
 };
 
-// It reserves no more than 2^18, since a mostly empty tile needs few of
-// `count`.
-void reserve_blocks(Piece& piece, u64 count) {
+// It reserves no more than 2^18 of each, since a mostly empty tile needs few.
+void reserve(Piece& piece, u64 blocks, u64 chunks) {
   if (!piece.blocks.empty()) return;
-  piece.blocks.reserve(min<u64>(count, 1 << 18));
-  piece.chunks.reserve(piece.blocks.capacity());
+  piece.blocks.reserve(min<u64>(blocks, 1 << 18));
+  piece.chunks.reserve(min<u64>({blocks, chunks, 1 << 18}));
 }
 
 } // namespace
@@ -185,7 +184,7 @@ u64 TileNeeds::blocks() const {
 void list_blocks(
     Piece& piece, const Tile& tile, const TileNeeds& needs, const u8* memory,
     std::vector<u64>& offsets, Limits& limits, std::optional<Error>& damage) {
-  reserve_blocks(piece, needs.blocks());
+  reserve(piece, needs.blocks(), tile.contributions());
   BlockLister lister(piece, tile, needs.layers, memory, offsets, limits);
   Band* band = piece.bands.data() + needs.first_band;
   for (const BandNeeds& need : needs.bands) lister.add_blocks(need, *band++);
@@ -198,7 +197,7 @@ void list_blocks(
 void LateBlocks::list(Piece& to, Limits& limits, bool keep) {
   u64 count = 0;
   for (const LateTile& late : tiles) count += late.needs.blocks();
-  reserve_blocks(to, count);
+  reserve(to, count, count);
   std::vector<u64> no_offsets;
   try {
     for (auto& [tile, codestream, memory, needs] : tiles) {

@@ -126,10 +126,13 @@ void add_planes(
     std::span<const std::pair<u32, Rect>> windows, std::vector<u64>& offsets) {
   Piece& piece = draft.piece;
   if (piece.planes.empty()) {
-    size_t resolutions = tile.geometry().resolutions.size();
+    size_t levels = 0;
+    for (auto& [c, window] : windows) {
+      levels += tile.geometry().components[c].coding->levels - draft.reduce;
+    }
     piece.planes.reserve(windows.size());
-    piece.levels.reserve(resolutions);
-    piece.bands.reserve(3 * resolutions);
+    piece.levels.reserve(levels);
+    piece.bands.reserve(3 * levels + windows.size());
   }
   const auto& components = access.headers().main.components;
   bool every_resolution = windows.size() == components.size() && !draft.reduce;

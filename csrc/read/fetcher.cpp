@@ -106,7 +106,10 @@ void Fetcher::run(
   std::iota(waiting.begin(), waiting.end(), 0);
   std::vector<File*> files;
   for (;;) {
-    pool_.run(waiting.size(), [&](size_t n) {
+    // Neighbouring tasks write to the same cache lines, so they share a thread.
+    size_t chunk =
+        std::clamp<size_t>(waiting.size() / (4 * pool_.size()), 1, 8);
+    pool_.run_in_chunks(waiting.size(), chunk, [&](size_t n) {
       Attempt& attempt = attempts[waiting[n]];
       attempt.lacks_.clear();
       // A Lack with nothing noted asks for a fresh start.
