@@ -5,6 +5,7 @@ import sys
 import threading
 import tracemalloc
 from collections import Counter
+from types import SimpleNamespace
 
 import mlx.core as mx
 import mlx_j2k as j2k
@@ -199,6 +200,22 @@ def test_several_batches_are_in_flight(prefetch, most):
             flying.append(decoder.submitted - passed)
             threading.Event().wait(0.02)  # as a model would
     assert 1 < max(flying) <= most
+
+
+def test_on_cuda_a_slow_loop_s_batches_are_launched_together(monkeypatch):
+    on_cuda = SimpleNamespace(gpu_backend=lambda: "cuda")
+    monkeypatch.setattr("mlx_j2k._loader.pipeline._devices", on_cuda)
+    samples, submitted, seen = FILES * 2, [], []
+    with Counting() as decoder:
+        for batch in j2k.Loader(samples, 1, decoder=decoder):
+            submitted.append(decoder.submitted)
+            seen += batch["index"].tolist()
+            threading.Event().wait(0.02)  # as a model would
+    assert seen == list(range(len(samples)))
+    # Nothing is launched while an earlier batch is waiting for the loop.
+    for passed in range(2, len(samples)):
+        waiting = submitted[passed - 1] - passed - 1
+        assert waiting <= 0 or submitted[passed] == submitted[passed - 1]
 
 
 def test_changing_one_batch_s_ok_leaves_the_next():

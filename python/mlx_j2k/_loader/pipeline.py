@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from .. import _devices
 from .._result import Staged
 from .._workers import Workers
 from .batch import Batch
@@ -21,6 +22,8 @@ from .reader import Reader, Reading
 # By default, as many batches are prepared ahead as fit in these bytes when
 # decoded, within these counts. More than the most do not make a GPU faster.
 _AHEAD_BYTES, _LEAST_AHEAD, _MOST_AHEAD = 1 << 30, 2, 6
+# A loop whose steps take this many seconds is slower than a GPU's decode.
+_SLOW_STEP = 0.01
 
 
 class _Loading:
@@ -92,7 +95,7 @@ class Pipeline:
                 finish = flying.popleft()
                 if isinstance(finish, Exception):
                     raise finish
-                if not self._is_cold:
+                if not self._is_cold and not (flying and self._in_bursts()):
                     launch()
                 batch = finish()
                 self._is_cold = False
@@ -113,6 +116,18 @@ class Pipeline:
         fit = _AHEAD_BYTES // (self._outputs.batch_bytes or _AHEAD_BYTES)
         return min(max(fit, _LEAST_AHEAD), _MOST_AHEAD)
 
+    def _in_bursts(self) -> bool:
+        """Whether to launch several batches together, once the last have run out.
+
+        A batch holds up a model's kernels on CUDA for as long as its slowest
+        code-block takes. Batches that run together share that time.
+        """
+        return _devices.gpu_backend() == "cuda" and (self._step() or 0) > _SLOW_STEP
+
+    def _step(self) -> float | None:
+        steps = list(self.steps)
+        return statistics.median(steps) if steps else None
+
     def _load(
         self, order: Indices, at: int, seed: list[int], stop: threading.Event
     ) -> _Loading:
@@ -126,9 +141,8 @@ class Pipeline:
         return loading
 
     def _stage(self, loading: _Loading) -> None:
-        reading, steps = loading.reading(), list(self.steps)
-        step = statistics.median(steps) if steps else None
-        loading.staged = self._outputs.stage(reading, step)
+        reading = loading.reading()
+        loading.staged = self._outputs.stage(reading, self._step())
         loading.batch.keys = reading.keys
         if not reading.sources.errors:  # else a bad sample's values may not fit
             loading.batch.keys = {
