@@ -175,7 +175,8 @@ class Launcher:
 
     def pull(self, pinned: memoryview, vec4s: int, stream: Stream) -> mx.array:
         """CUDA only: pinned memory as an array of words. See kernels/pull.h."""
-        threads = min(vec4s // 8 + 1, 32 * PULL.group)
+        # Eight groups fill the PCIe link. More only delay other streams' launches.
+        threads = min(vec4s // 8 + 1, 8 * PULL.group)
         address = cuda_driver.address_of(pinned)
         launch = LaunchArguments((), vec4s, threads, _rounded(4 * vec4s), address)
         return self.launch(PULL, 0, launch, stream)[0]
