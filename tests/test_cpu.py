@@ -1,14 +1,17 @@
 """The CPU back end's own concerns: how work is cut up, and what memory it takes."""
 
 import io
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import mlx.core as mx
 import mlx_j2k as j2k
 import numpy as np
 import pytest
+from mlx_j2k import _cpu
 from mlx_j2k._empty import empty, empty_arrays
 from mlx_j2k._types import DTYPES
 from PIL import Image
@@ -130,6 +133,23 @@ def test_peak_memory_does_not_follow_the_batch(tmp_path, encode, shape, count):
     coefficients = 4 * np.prod(shape) / 2**20
     growth = isolated.run(growth_mib, str(path), count, threads)
     assert growth < 32 * threads + coefficients
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_an_output_that_is_allocated_late_may_be_slow_or_fail(threads, monkeypatch):
+    image = picture(512, 512, 3)
+    data, allocate = encoders.classic(image), _cpu.empty_arrays
+
+    def slowly(*arguments):
+        time.sleep(0.1)  # so that the other threads run out of blocks, and give up
+        return allocate(*arguments)
+
+    with j2k.Decoder("cpu", mx.cpu, threads) as decoder:
+        monkeypatch.setattr(_cpu, "empty_arrays", mock.Mock(side_effect=MemoryError))
+        with pytest.raises(j2k.LimitError):
+            decoder.decode(data)
+        monkeypatch.setattr(_cpu, "empty_arrays", slowly)
+        assert np.array_equal(decoder.decode(data), image)
 
 
 def test_working_memory_is_kept_within_the_cache_limit():

@@ -17,24 +17,30 @@ void make_pool(ThreadPool* self, unsigned threads, unsigned long main_thread) {
 
 using Flag = std::atomic<bool>;
 
-// `allocate` gives the arrays to write to. The result is
-// nothing if it has been stopped. If `discard`, it then frees the tables of the
-// plan, which for many small images is too slow for one thread.
+// `arrays` is a list, or a function that makes one while the blocks are
+// decoded. The result is nothing if it has been stopped. If `discard`, it then
+// frees the tables of the plan, which for many small images is too slow for one
+// thread.
 std::optional<std::vector<u32>> decode_cpu(
-    PyPlan& py, nb::callable allocate, ThreadPool& pool,
+    PyPlan& py, nb::object arrays, ThreadPool& pool,
     const std::string& simd_level, cpu::MemoryCache& cache, const Flag& stop,
     bool discard) {
   Plan& plan = py.plan;
   std::deque<PyBuffer> buffers;
   std::vector<void*> data(plan.groups.size());
-  WithoutGil release;
-  auto corrupt = cpu::decode(plan, data, pool, simd_level, &cache, stop, [&] {
-    WithGil acquire;
-    nb::list arrays = ask(allocate);
+  auto hold = [&](nb::list list) {
     for (size_t i = 0; i < data.size(); ++i) {
       data[i] =
-          buffers.emplace_back(arrays[i]).data(plan.bytes_of(plan.groups[i]));
+          buffers.emplace_back(list[i]).data(plan.bytes_of(plan.groups[i]));
     }
+  };
+  const bool is_late = PyCallable_Check(arrays.ptr());
+  if (!is_late) hold(nb::cast<nb::list>(arrays));
+  WithoutGil release;
+  auto corrupt = cpu::decode(plan, data, pool, simd_level, &cache, stop, [&] {
+    if (!is_late) return;
+    WithGil acquire;
+    hold(ask(arrays));
   });
   if (stop) return {};
   if (discard) {

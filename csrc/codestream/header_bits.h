@@ -12,10 +12,10 @@ namespace j2k {
 class HeaderBits {
  public:
   // The bytes are apart from the bits, so that those can stay in registers.
-  class Bytes {
+  class Input {
    public:
     // `fault` is what running out of `extent` means.
-    Bytes(Reader& reader, Extent extent, Fault fault)
+    Input(Reader& reader, Extent extent, Fault fault)
         : reader_(reader), rest_(extent), fault_(fault) {
       view();
     }
@@ -46,7 +46,7 @@ class HeaderBits {
     bool after_ff_ = false;
   };
 
-  explicit HeaderBits(Bytes& bytes) : bytes_(bytes) { top_up(); }
+  explicit HeaderBits(Input& input) : input_(input) { top_up(); }
 
   struct Code {
     u32 value, length;
@@ -57,7 +57,7 @@ class HeaderBits {
   u32 take_code(F parse) {
     Code code = parse(bits_);
     while (code.length > count_) [[unlikely]] {
-      auto [byte, length] = bytes_.take();
+      auto [byte, length] = input_.take();
       count_ += length;
       bits_ |= u64(byte) << (64 - count_);
       code = parse(bits_);
@@ -82,26 +82,26 @@ class HeaderBits {
   // Loads as many bytes as fit, up to the next FF. This is only for speed.
   void top_up() {
     constexpr u64 kOnes = 0x0101010101010101;
-    if (bytes_.end_ - bytes_.next_ < 8 || bytes_.after_ff_) return;
+    if (input_.end_ - input_.next_ < 8 || input_.after_ff_) return;
     u64 word;
-    std::memcpy(&word, bytes_.next_, 8);
+    std::memcpy(&word, input_.next_, 8);
     word = __builtin_bswap64(word);
     // The top bit of each byte that is FF.
     u64 ffs = ((word & 0x7F * kOnes) + kOnes) & word & 0x80 * kOnes;
     u32 length = min(u32(std::countl_zero(ffs | 1)), 63 - count_) & ~7u;
     bits_ |= (word & ~(~u64(0) >> length)) >> count_;
-    count_ += length, bytes_.next_ += length / 8;
+    count_ += length, input_.next_ += length / 8;
   }
 
   // Returns the position after the header.
   u64 finish() {
-    if (bytes_.after_ff_) bytes_.take();
+    if (input_.after_ff_) input_.take();
     // Only top_up() leaves whole bytes untaken, and each of those has 8 bits.
-    return bytes_.rest_.offset - u64(bytes_.end_ - bytes_.next_) - count_ / 8;
+    return input_.rest_.offset - u64(input_.end_ - input_.next_) - count_ / 8;
   }
 
  private:
-  Bytes& bytes_;
+  Input& input_;
   u64 bits_ = 0; // the top `count_` are loaded, and the others are 0
   u32 count_ = 0;
 };

@@ -220,8 +220,8 @@ u32 tag_nodes(u32 columns, u32 rows) {
     Reader& reader, Extent extent, Fault fault,
     const std::function<PrecinctState()>& state,
     Table<Contribution>& contributions) {
-  HeaderBits::Bytes bytes(reader, extent, fault);
-  HeaderBits bits(bytes);
+  HeaderBits::Input input(reader, extent, fault);
+  HeaderBits bits(input);
   if (bits.take(1)) {
     auto [bands, layer, style] = state();
     for (const BlockGrid& grid : bands) {

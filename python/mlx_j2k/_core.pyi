@@ -246,7 +246,7 @@ def limit_idle_tables(bytes: int, /) -> None: ...
 def simd_levels() -> list[str]: ...
 def decode_cpu(
     plan: Plan,
-    allocate: Callable[[], Sequence[Any]],
+    arrays: list[Any] | Callable[[], list[Any]],
     pool: ThreadPool,
     simd_level: str,
     cache: MemoryCache,

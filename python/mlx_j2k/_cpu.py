@@ -14,6 +14,11 @@ from ._empty import empty_arrays
 from ._resources import Resources
 
 _NEVER = _core.Flag()
+# Outputs of these sizes are allocated while the other threads decode code-blocks.
+# For the rest that saves too little to be worth taking the GIL again.
+_ALLOCATED_LATE = range(1 << 19, 1 << 25)
+
+_Buffers = list[Any] | Callable[[], list[Any]]
 
 
 def simd_level() -> str:
@@ -45,31 +50,23 @@ class Cpu:
         arrays: list[mx.array] = []
 
         def allocate() -> list[mx.array]:
-            if not arrays:
-                arrays.extend(self._arrays_for(job))
+            began = time.perf_counter()
+            try:
+                arrays[:] = empty_arrays(job.shapes, job.dtype)
+            except MemoryError:
+                raise too_large(job.nbytes) from None
+            self.resources.lap("allocate", began)
             return arrays
 
-        if job.background:  # whose thread must not call MLX
-            allocate()
-        wait = self.start_into(job, allocate)
+        # The background thread must not call MLX.
+        is_late = not job.background and job.nbytes in _ALLOCATED_LATE
+        wait = self.start_into(job, allocate if is_late else allocate())
         return lambda: Decoded("cpu", arrays, *wait())
 
-    def _arrays_for(self, job: Job) -> list[mx.array]:
-        began = time.perf_counter()
-        try:
-            return empty_arrays(job.shapes, job.dtype)
-        except MemoryError:
-            raise too_large(job.nbytes) from None
-        finally:
-            self.resources.lap("allocate", began)
-
     def start_into(
-        self, job: Job, buffers: Callable[[], list[Any]]
+        self, job: Job, buffers: _Buffers
     ) -> Callable[[], tuple[list[int], float]]:
-        """Returns what waits, and gives the corrupt images and the time taken.
-
-        `buffers` is called once the threads have begun on the code-blocks.
-        """
+        """Returns what waits, and gives the corrupt images and the time taken."""
         work = partial(self._decode, job, buffers)
         started = self.resources.background.start(work) if job.background else None
 
@@ -82,7 +79,7 @@ class Cpu:
         return wait
 
     def _decode(
-        self, job: Job, buffers: Callable[[], list[Any]], stop: _core.Flag
+        self, job: Job, buffers: _Buffers, stop: _core.Flag
     ) -> tuple[list[int], float] | None:
         resources, began = self.resources, time.perf_counter()
         # A `wait` that Ctrl-C has interrupted may need the plan again.

@@ -135,18 +135,19 @@ J2K_INLINE Bytes keep(Mask mask, Bytes a) {
 
 // SIZE bytes to look up: 16 or 48. Those before FIRST, which is 0 or 32, are 0.
 template <u32 SIZE = 16, u32 FIRST = 0>
-class Table {
+class ByteTable {
  public:
   template <class F>
-  constexpr explicit Table(F entry) {
+  constexpr explicit ByteTable(F entry) {
     for (u32 i = 0; i < SIZE; ++i) entries_[i] = u8(entry(i));
     for (u32 i = 0; i < sizeof slices_; ++i) {
       u32 at = i / kVectorBytes * 16 + i % 16;
       slices_[i] = entries_[at] ^ (at < 16 ? 0 : entries_[at - 16]);
     }
   }
-  constexpr Table(std::initializer_list<u8> list)
-      : Table([=](u32 i) { return i < list.size() ? list.begin()[i] : 0; }) {}
+  constexpr ByteTable(std::initializer_list<u8> list)
+      : ByteTable(
+            [=](u32 i) { return i < list.size() ? list.begin()[i] : 0; }) {}
 
   J2K_INLINE Bytes operator[](Bytes index) const {
     if constexpr (SIZE == 16) {
@@ -183,7 +184,7 @@ class Table {
   alignas(kVectorBytes) u8 entries_[64]{};
 };
 
-// As an index for a Table<16>, where `a` is below 128.
+// As an index for a ByteTable<16>, where `a` is below 128.
 J2K_INLINE Bytes low_nibble(Bytes a) {
 #if defined(J2K_X86)
   return a;

@@ -24,8 +24,8 @@ struct StateFields {
 };
 
 template <u32 FIRST = 0, class F>
-constexpr Table<48, FIRST> state_table(F field) {
-  return Table<48, FIRST>([=](u32 state) {
+constexpr ByteTable<48, FIRST> state_table(F field) {
+  return ByteTable<48, FIRST>([=](u32 state) {
     if (state == IDLE) return field(StateFields{0, 0, 0});
     if (state == RAW) return field(StateFields{0x4000, 255, 255});
     u32 entry = MQ_STATES[(state + 13) % 46];
@@ -155,10 +155,10 @@ class MqLanes {
   // Shifts until A has its top bit, and returns by how much.
   J2K_INLINE Bytes shift_left() {
 #if defined(J2K_X86) // which multiplies sooner than it shifts
-    static constinit Table<> kByUpper{127, 3, 2, 2, 1, 1, 1, 1};
-    static constinit Table<> kByLower(
+    static constinit ByteTable<> kByUpper{127, 3, 2, 2, 1, 1, 1, 1};
+    static constinit ByteTable<> kByLower(
         [](u8 i) { return i ? std::countl_zero(i) : 7 + kUnfinished; });
-    static constinit Table<> kPowers([](u32 i) { return 1 << i; });
+    static constinit ByteTable<> kPowers([](u32 i) { return 1 << i; });
     // An index that has its top bit finds 0.
     Bytes high = Bytes(saturated(Shorts(a_[0]) >> 8, Shorts(a_[1]) >> 8));
     Bytes shift = lesser(kByUpper[down(high, 4) & kAll<15>], kByLower[high]);

@@ -103,11 +103,12 @@ class LiveColumn {
   template <Pass PASS, u32 ROW, class... Runs>
   J2K_INLINE Bytes
   decide_zero(MqLanes& mq, Contexts& contexts, Mask lanes, Runs... runs) const {
-    static constinit Table<> kFirst{0, 3, 6, 0, 4, 8, 8, 0,
-                                    9, 9, 9, 0, 4, 8, 8, 8};
-    static constinit Table<> kLast{2, 3, 6, 0, 5, 8,  8,  0,
-                                   9, 9, 9, 3, 7, 11, 11, 11};
-    static constinit Table<> kChoices{0, 1, 2, 4, 8, 16, 32, 4, 64, 128, 32, 4};
+    static constinit ByteTable<> kFirst{0, 3, 6, 0, 4, 8, 8, 0,
+                                        9, 9, 9, 0, 4, 8, 8, 8};
+    static constinit ByteTable<> kLast{2, 3, 6, 0, 5, 8,  8,  0,
+                                       9, 9, 9, 3, 7, 11, 11, 11};
+    static constinit ByteTable<> kChoices{0,  1, 2,  4,   8,  16,
+                                          32, 4, 64, 128, 32, 4};
     Bytes h = count<ROW, kLevel, 5>(left_) + count<ROW, kLevel, 5>(right_);
     Bytes d = count<ROW, kAround, 1>(left_) + count<ROW, kAround, 1>(right_);
     Bytes v = count<ROW, kAround, 5>(significant_);
@@ -127,7 +128,7 @@ class LiveColumn {
   J2K_INLINE void set_significant(MqLanes& mq, Contexts& contexts, Mask lanes) {
     // By whether the level and the other neighbours have a positive and a
     // negative one among them. Bit 0 of an entry flips the decision.
-    static constinit Table<> kSigns([](u32 i) {
+    static constinit ByteTable<> kSigns([](u32 i) {
       auto sum = [](u32 pair) { return int(pair & 1) - int(pair >> 1 & 1); };
       auto [context, flip] = sign_context(sum(i), sum(i >> 2));
       return (128 >> (context - SIGN)) + flip;
@@ -162,7 +163,7 @@ class LiveColumn {
   // WEIGHT for each of those rows that is set, up to LIMIT of them.
   template <u32 ROW, u32 WHICH, u32 WEIGHT, int LIMIT = 2>
   J2K_INLINE static Bytes count(Bytes rows) {
-    static constinit Table<> kCounts([](u32 i) {
+    static constinit ByteTable<> kCounts([](u32 i) {
       return WEIGHT * min(std::popcount(i >> ROW % 2 & WHICH), LIMIT);
     });
     return kCounts[ROW < 2 ? low_nibble(rows) : down(rows, 2) & kAll<15>];

@@ -216,8 +216,8 @@ J2K_INLINE Bytes shuffled(Bytes v, Bytes index) {
 }
 
 // table(index) for each lane, where index < 16 and table(0) is 0.
-template <class Table>
-J2K_INLINE Words lookup(Table table, Words index) {
+template <class F>
+J2K_INLINE Words lookup(F table, Words index) {
   Bytes entries =
       generate<Bytes>([&](u32 i) J2K_LAMBDA { return u8(table(i % 16)); });
 #if defined(J2K_BASELINE)

@@ -37,7 +37,7 @@ class Uploading:
         sizes = (-(-math.prod(shape) * dtype.size // 16) * 16 for shape in job.shapes)
         *starts, end = itertools.accumulate(sizes, initial=0)
         pinned = launcher.pinned(end + 16)
-        wait = self._cpu.start_into(job, lambda: [pinned[start:] for start in starts])
+        wait = self._cpu.start_into(job, [pinned[start:] for start in starts])
 
         def finish() -> Decoded:
             corrupt, seconds = wait()
