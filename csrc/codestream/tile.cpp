@@ -41,7 +41,8 @@ Tile::Tile(
 }
 
 // Growing the tables step by step would be much of a parse. So this guesses
-// their sizes from the areas, but believes no more than the data could code.
+// their sizes from the areas. A header may lie, so the guess is capped at the
+// number of blocks that the tile's bytes could hold.
 void Tile::reserve(u64 precincts_wanted) {
   u64 blocks = 0;
   for (const Resolution& res : geometry_.resolutions) {

@@ -52,13 +52,9 @@ std::vector<StoreRange> ranges_of(const Plan& plan, ThreadPool& pool) {
     ranges.push_back({&piece, 0, end});
     for (; end < stores; ++end) ranges.push_back({&piece, end, end + 1});
   }
-  const size_t tasks = min<size_t>(ranges.size() / 16 + 1, 4 * pool.size());
-  pool.run(tasks, [&](size_t task) {
-    size_t end = (task + 1) * ranges.size() / tasks;
-    for (size_t i = task * ranges.size() / tasks; i < end; ++i) {
-      measure(ranges[i]);
-    }
-  });
+  size_t chunk = max<size_t>(ranges.size() / (4 * pool.size()) + 1, 16);
+  pool.run_in_chunks(
+      ranges.size(), chunk, [&](size_t i) { measure(ranges[i]); });
   return ranges;
 }
 

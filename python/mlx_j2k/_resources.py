@@ -83,7 +83,10 @@ class Resources:
         return self._coefficient_bytes
 
     def limit_tables(self) -> None:
-        """Plans' tables have the room that is left then, though sessions share them."""
+        """Gives plans' idle tables the room that the coefficient buffers leave.
+
+        All sessions share those tables, so the latest call sets their limit.
+        """
         _core.limit_idle_tables(max(self._room() - self._coefficient_bytes, 0))
 
     def trim(self) -> None:

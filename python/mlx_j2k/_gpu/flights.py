@@ -50,8 +50,8 @@ class Flight:
     def land(self, in_passing: bool = False) -> None:
         """Waits, and gives back its buffer. Any thread may, for any reason.
 
-        `in_passing`, it waits only for the signal, and not for MLX, which hears of
-        the end later.
+        With `in_passing`, it waits only for the GPU's signal that the work is done.
+        It does not wait for MLX, which learns of that a little later.
         """
         with self._lock:
             if not self._held:

@@ -51,7 +51,7 @@ class Sources:
         return sources
 
     def to_plan(self, key: str) -> Any:
-        """`live`, with the bytes that `shapes` has read, if it has."""
+        """The same as `live`, but it reuses any bytes that `shapes` has read."""
         opened = self._opened.pop(key, None)
         return self.live(key) if self.errors or opened is None else opened
 
