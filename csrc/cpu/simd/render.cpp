@@ -141,8 +141,11 @@ void run_render(
       }
     }
     auto write = [&]<class T>(const T* rows) {
+      auto channel = [&](u32 c) {
+        return Rows<const T>{rows + c * pitch, 0, 1};
+      };
       writer.write<T>(
-          {rows, rows + pitch, rows + 2 * pitch}, part.x0 - render.window.x0,
+          {channel(0), channel(1), channel(2)}, part.x0 - render.window.x0,
           y - render.window.y0, width);
     };
     render.ycbcr ? write(floats) : write(ints);

@@ -161,12 +161,12 @@ class Resizer {
         }
       }
       Writer writer(target, at_once, Writer::Filtered, buffers_);
-      for (u32 r = 0; r < rows; ++r) {
-        const float* row = out_ + 3 * r * pitch_;
-        writer.write<float>(
-            {row, row + pitch_, row + 2 * pitch_}, part_.x0, part_.y0 + y + r,
-            part_.width());
-      }
+      auto channel = [&](u32 c) {
+        return Rows<const float>{out_ + c * pitch_, 3 * pitch_, rows};
+      };
+      writer.write<float>(
+          {channel(0), channel(1), channel(2)}, part_.x0, part_.y0 + y,
+          part_.width());
     }
   }
 

@@ -30,11 +30,16 @@ bool synthesise(const StoreJob& job, Rect part) {
   Writer writer(
       store.target, store.planes, store.mct ? Writer::Colour : Writer::Centred,
       *job.buffers);
-  for (u32 y = part.y0; y < part.y1; ++y) {
-    std::array<const T*, 3> rows{};
-    for (u32 c = 0; c < store.planes; ++c) rows[c] = sources[c]->row(y);
-    writer.write(
-        rows, part.x0 - store.window.x0, y - store.window.y0, part.width());
+  for (u32 y = part.y0, count; y < part.y1; y += count) {
+    Writer::Channels<T> channels{};
+    count = part.y1 - y;
+    for (u32 c = 0; c < store.planes; ++c) {
+      channels[c] = sources[c]->rows(y);
+      count = min(count, channels[c].count);
+    }
+    for (auto& rows : channels) rows.count = count;
+    writer.write<T>(
+        channels, part.x0 - store.window.x0, y - store.window.y0, part.width());
   }
   return std::ranges::all_of(
       sources, [](const auto& source) { return !source || source->exact(); });

@@ -1,14 +1,8 @@
-// Synthesis, two rows at a time, pulled through all levels of a Plane.
-//
-// Both directions use one recurrence. Given the samples (a, b) at positions
-// (p, p + 1) and the previous b, a step lifts a and leaves the pair at
-// (p - 1, p). Along a row, "previous" is the lane before; down a column, it is
-// what the same step saw in the last pair of rows. So a loop can do steps of
-// both directions in registers, and the output lags by kSteps positions.
+// Synthesis, a few rows at a time, pulled through all levels of a Plane.
 #pragma once
 
 #include "cpu/kernels.h"
-#include "cpu/simd/shuffle.h"
+#include "cpu/simd/lifting.h"
 
 namespace j2k::cpu::J2K_SIMD {
 
@@ -18,130 +12,128 @@ class Synthesis {
  public:
   // The working memory for a part of a Plane.
   static size_t bytes(const Plane& plane, u32 width) {
-    size_t samples = 2 * (width + 2 * kSteps) + (plane.levels + 2) * 10 * kN;
-    return (kSteps + 4) * samples * sizeof(T) +
-           plane.levels * sizeof(LevelState);
+    size_t samples = 2 * pitch_for(width + 2 * kSteps + 1) + 4 * kN;
+    for (u32 i = 0; i < plane.levels; ++i, width = ceil_div(width, 2)) {
+      width += 2 * kSteps;
+      const size_t pitch = pitch_for(width + 1);
+      samples += kSteps * pitch +
+                 std::clamp(kStrip, 2 * kFewest * pitch, 2 * kN * pitch);
+    }
+    return samples * sizeof(T) + plane.levels * sizeof(LevelState);
   }
 
   // `safe` is a power of two: see exact().
   Synthesis(
       const Piece& piece, const Plane& plane, const Coefficients* coefficients,
       Rect part, i32 safe, u8* memory)
-      : part_(part), level_count_(plane.levels), safe_(safe) {
+      : watch_(safe), part_(part), level_count_(plane.levels) {
     levels_ = reinterpret_cast<LevelState*>(memory);
     T* free = reinterpret_cast<T*>(levels_ + level_count_);
     auto allocate = [&](size_t samples) {
-      return std::exchange(free, free + round_up(samples, kN));
+      return std::exchange(free, free + samples);
     };
-    size_t widest = part.width() + 2 * kSteps + 4 * kN;
+    const size_t widest = pitch_for(part.width() + 2 * kSteps + 1);
     zeros_ = allocate(widest);
-    work_ = allocate(2 * (widest + kSteps));
     std::memset(zeros_, 0, widest * sizeof(T));
+    if (!level_count_) lone_row_ = allocate(widest);
 
     const Band* bands = &piece.bands[plane.first_band];
     auto source = [&](u32 band, Rect area, u32 x) {
       return BandReader(bands[band], coefficients[band], area, x);
     };
     Rect wanted = part;
+    u32 left = part.x0;
     for (u32 i = level_count_; i--;) {
       const Level& planned = piece.levels[plane.first_level + i];
       LevelState& level = *new (levels_ + i) LevelState;
+      level.end = ceil_div(wanted.y1, 2) + kLag;
       Rect area = level.area = widened(wanted) & planned.area;
-      wanted = area.band(0);
+      wanted = area.band(0), left = area.x0 / 2;
       if (area.empty()) continue;
-      level.low_scale = i ? planned.low_scale : 1.f;
+      level.low_scale = planned.low_scale;
       for (u32 o = 1; o < 4; ++o) {
-        level.bands[o - 1] = source(3 * i + o, area.band(o), area.x0 / 2);
+        level.bands[o - 1] = source(3 * i + o, area.band(o), left);
       }
-      level.lay_out();
-      level.history = allocate(2 * kSteps * kN * level.vectors);
-      std::memset(level.history, 0, 2 * kSteps * sizeof(V) * level.vectors);
-      for (T*& row : level.rows) row = allocate(2 * kN * (level.vectors + 1));
+      level.across.set(area.x0, area.x1);
+      level.next = area.y0 / 2;
+      const size_t pitch = pitch_for(area.x1 - 2 * left);
+      level.most = std::clamp<u32>(kStrip / (2 * pitch), kFewest, kN);
+      level.most = min(level.most, level.end - level.next);
+      level.strip = {allocate(2 * level.most * pitch), pitch, 0};
+      level.history = allocate(kSteps * pitch);
+      std::memset(level.history, 0, kSteps * pitch * sizeof(T));
     }
-    lowest_ = source(0, wanted, wanted.x0);
-    lowest_area_ = wanted;
-    lowest_row_ = allocate(wanted.width() + 3 * kN) + kN;
+    lowest_ = source(0, wanted, left);
   }
 
-  // Row y of the part, and a vector to spare. Rows are asked for in order.
-  const T* row(u32 y) { return row_of(level_count_, part_.x0, y); }
+  // Row y of the part and any that are ready after it, with a vector to spare
+  // in each. Rows are asked for in order.
+  Rows<const T> rows(u32 y) {
+    if (level_count_) return rows_of(level_count_ - 1, part_.x0, y);
+    const auto from = lowest_.rows(y, zeros_);
+    for (u32 x = 0; x < part_.width(); x += kN) {
+      auto samples = Lift::input(from.data + x, from.scale);
+      if constexpr (sizeof(T) == 2) {
+        auto lane = generate<Shorts>([](u32 i) { return i16(i); });
+        watch_.note(samples & (lane < i16(part_.width() - x)));
+      }
+      store(lone_row_ + x, samples);
+    }
+    return {lone_row_, 0, 1};
+  }
 
   // Whether all that went into any level was within `safe` of 0. If it is 2^12,
   // no 16-bit sum has overflowed, and the results are within 2^14.
-  bool exact() const {
-    return !any(Ints(Shorts(seen_ & i16(-2 * safe_)) != 0));
-  }
+  bool exact() const { return watch_.all_safe(); }
 
  private:
-  using V = Vector<T>;
-  using Mask = decltype(V{} < V{});
-  static constexpr bool kFloat = std::is_same_v<T, float>;
-  static constexpr u32 kN = kLanes<T>, kSteps = kFloat ? 4 : 2;
-  static constexpr u32 kLag = kSteps / 2; // in pairs
-
-  // Samples beyond an edge are made 0, and at the edge the sum of the
-  // neighbours is doubled, which mirrors. Index 0 is for the second input, and
-  // s + 1 for the sample that step s lifts.
-  struct Edge {
-    Mask inside[kSteps + 1], twice[kSteps + 1];
-
-    // Lane i has its first input at position + i * spacing.
-    void set(i64 position, i64 spacing, i64 first, i64 last) {
-      using Lane = LaneOf<Mask>;
-      auto relative = [&](i64 x) {
-        return Lane(std::clamp<i64>(x - position, -8, 128));
-      };
-      Mask p =
-          generate<Mask>([](u32 i) { return Lane(i); }) * Lane(spacing) + 1;
-      for (u32 s = 0; s <= kSteps; ++s, p -= 1) {
-        inside[s] = (p >= relative(first)) & (p <= relative(last));
-        twice[s] = (p == relative(first)) | (p == relative(last));
-      }
-    }
-  };
+  using Lift = Lifting<T>;
+  template <class X>
+  using Input = typename Lift::template Input<X>;
+  static constexpr u32 kN = Lift::kN, kSteps = Lift::kSteps;
+  static constexpr u32 kLag = kSteps / 2; // in pairs of rows
+  // A level lifts a strip of so many samples at a time, which stays in the
+  // nearest cache, but no fewer than so many pairs of rows.
+  static constexpr size_t kStrip = (16 << 10) / sizeof(T);
+  static constexpr u32 kFewest = 2;
 
   // The rows of a band, from one column on.
   struct BandReader {
     BandReader() = default;
     BandReader(const Band& band, Coefficients from, Rect area, u32 x)
-        : pitch(from.pitch), y0(area.y0), scale(band.scale) {
+        : pitch(from.pitch / sizeof(C)), scale(band.scale) {
       if (!from.data || area.empty()) return;
-      rows = area.height();
-      data = from.data + (y0 - band.area.y0) * pitch +
-             (i64(x) - band.area.x0) * i64(sizeof(C));
+      y0 = area.y0, y1 = area.y1;
+      data = reinterpret_cast<const C*>(from.data) +
+             (y0 - band.area.y0) * pitch + (i64(x) - band.area.x0);
     }
-    bool has(u32 y) const { return y - y0 < rows; }
-    const C* row(u32 y, const void* zeros) const {
-      return static_cast<const C*>(has(y) ? data + (y - y0) * pitch : zeros);
+    bool has(u32 y) const { return y >= y0 && y < y1; }
+    // From y on, as far as the band has all of them or none.
+    Input<C> rows(u32 y, const void* zeros) const {
+      if (has(y)) return {{data + (y - y0) * pitch, pitch, y1 - y}, scale};
+      return {{static_cast<const C*>(zeros), 0, y < y0 ? y0 - y : kN}, scale};
     }
 
-    const u8* data = nullptr;
+    const C* data = nullptr;
     size_t pitch = 0;
-    u32 y0 = 0, rows = 0;
+    u32 y0 = 0, y1 = 0;
     float scale = 0;
   };
 
   struct LevelState {
-    Edge edges[3]; // of the first vector, and of those from `plain` on
+    typename Lift::Across across;
     Rect area;
     BandReader bands[3];
     float low_scale;
-    u32 vectors, plain;
-    u32 next; // pair of rows to take in
-    T *history, *rows[2];
-
-    void lay_out() {
-      u32 left = area.x0 & ~1u, width = area.x1 - left;
-      vectors = ceil_div(width + kSteps, 2 * kN);
-      plain = max(width / (2 * kN), 1u);
-      next = area.y0 / 2;
-      edges[0].set(left, 2, area.x0, area.x1 - 1);
-      for (u32 i = plain; i < vectors; ++i) {
-        edges[1 + i - plain].set(
-            i64(left) + 2 * kN * i, 2, area.x0, area.x1 - 1);
-      }
-    }
+    u32 next, end, most; // pairs of rows to take in, and how many at a time
+    Rows<T> strip;       // the last that were put out
+    T* history;
   };
+
+  // An odd multiple spreads a strip's rows over the cache's sets.
+  static size_t pitch_for(u32 width) {
+    return 2 * kN * (Lift::Across::pairs_for(width) | 1);
+  }
 
   // A false edge spoils kSteps samples.
   static Rect widened(Rect r) {
@@ -151,176 +143,95 @@ class Synthesis {
     return {less(r.x0), less(r.y0), more(r.x1), more(r.y1)};
   }
 
-  J2K_INLINE static V input(const auto* from, float scale) {
-    if constexpr (!kFloat && sizeof(*from) == sizeof(T)) {
-      return load<V>(from);
-    } else if constexpr (!kFloat) {
-      return load_ints(from);
-    } else if constexpr (std::is_same_v<decltype(*from), const float&>) {
-      return load<V>(from) * scale;
-    } else {
-      return to_floats(load_ints(from)) * scale;
-    }
+  // The result of level i, from row y and column x on.
+  Rows<const T> rows_of(u32 i, u32 x, u32 y) {
+    LevelState& level = levels_[i];
+    while (level.next <= y / 2 + kLag) advance(i);
+    const u32 count = 2 * (level.next - kLag) - y;
+    const T* row = level.strip.row(level.strip.count - count);
+    return {
+        row + (i64(x) - (level.area.x0 & ~1u) + kSteps), level.strip.pitch,
+        count};
   }
 
-  J2K_INLINE static V plus(V a, V b) {
-    if constexpr (kFloat) {
-      return a + b;
-    } else {
-      return V(Unsigned<V>(a) + Unsigned<V>(b));
+  // Level i's input from the one before, like BandReader::rows().
+  Input<T> low_rows(u32 i, u32 y) {
+    const LevelState& level = levels_[i];
+    const Rect low = level.area.band(0);
+    Rows<const T> rows{zeros_, 0, y < low.y0 ? low.y0 - y : kN};
+    if (!low.empty() && y >= low.y0 && y < low.y1) {
+      rows = rows_of(i - 1, level.area.x0 / 2, y);
+      rows.count = min(rows.count, low.y1 - y);
     }
-  }
-  J2K_INLINE static V masked(V v, Mask mask) { return V(Mask(v) & mask); }
-
-  // The vector form of lift(), within the recurrence.
-  template <u32 S, bool EDGE>
-  J2K_INLINE static void step(V& a, V& b, V before, const Edge& edge) {
-    V sum = plus(before, b);
-    if (EDGE) sum = plus(sum, masked(sum, edge.twice[S + 1]));
-    if constexpr (kFloat) {
-      b = fused(splat(lifting_weight(S)), sum, a);
-    } else {
-      b = plus(a, S ? sum >> 1 : -(plus(sum, splat<T>(2)) >> 2));
-    }
-    if (EDGE) b = masked(b, edge.inside[S + 1]);
-    a = before;
+    return {rows, level.low_scale};
   }
 
-  J2K_INLINE static void note(Shorts& seen, V v, V safe) {
-    if constexpr (sizeof(T) == 2) seen |= plus(v, safe);
-  }
-
-  // Steps FIRST to END - 1 on a pair of rows, of which the first kSteps go
-  // along the rows and the rest down the columns. `work_` holds what is
-  // between. If ROWS is 1, the second row is all zeros.
-  template <u32 FIRST, u32 END, u32 ROWS, bool Y_EDGE>
-  [[gnu::noinline]] void lift(LevelState& level, const T* ll, u32 pair) {
-    const Rect& area = level.area;
-    const C* hl = level.bands[0].row(pair, zeros_);
-    const C* lh = level.bands[1].row(pair, zeros_);
-    const C* hh = level.bands[2].row(pair, zeros_);
-    const float scales[4] = {
-        level.low_scale, level.bands[0].scale, level.bands[1].scale,
-        level.bands[2].scale};
-    const bool halve_x = !kFloat && area.width() == 1;
-    const bool halve_y = !kFloat && area.height() == 1;
-    const i64 ahead = max(level.bands[0].pitch, level.bands[1].pitch);
-    const u32 row_bytes = level.vectors * kN * sizeof(C);
-    for (u32 i = 0; FIRST == 0 && i < row_bytes; i += 64) {
-      prefetch(hl, ahead + i, 1);
-      if (ROWS == 2) prefetch(lh, ahead + i, 1), prefetch(hh, ahead + i, 1);
-    }
-    Edge y_edge;
-    if (Y_EDGE) y_edge.set(2 * i64(pair), 0, area.y0, area.y1 - 1);
-    T *work = work_, *history = level.history,
-      *rows[2] = {level.rows[0], level.rows[1]};
-    V carry[2][kSteps]{}, safe = splat(T(safe_));
-    Shorts seen = seen_;
-
-    auto lift_vector = [&](size_t x, auto x_edge, const Edge& edge) J2K_LAMBDA {
-      constexpr bool X_EDGE = decltype(x_edge)::value;
-      V v[2][2]{};
-      if constexpr (FIRST == 0) {
-        v[0][0] = input(ll + x, scales[0]), v[0][1] = input(hl + x, scales[1]);
-      }
-      if constexpr (FIRST == 0 && ROWS == 2) {
-        v[1][0] = input(lh + x, scales[2]), v[1][1] = input(hh + x, scales[3]);
-      }
-      unrolled<2 * ROWS>([&](auto i) J2K_LAMBDA {
-        V& sample = v[i / 2][i % 2];
-        if (FIRST) sample = load<V>(work + 4 * x + i * kN);
-        if (!FIRST && X_EDGE) sample = masked(sample, edge.inside[1 - i % 2]);
-        if (!FIRST) note(seen, sample, safe);
-      });
-      unrolled<2 * (END - FIRST)>([&](auto n) J2K_LAMBDA {
-        constexpr u32 s = (FIRST + n / 2) % kSteps, i = n % 2;
-        if constexpr (FIRST + n / 2 < kSteps) {
-          if (i >= ROWS) return;
-          V &a = v[i][0], &b = v[i][1];
-          step<s, X_EDGE>(
-              a, b, shift_in(std::exchange(carry[i][s], b), b), edge);
-          if (X_EDGE && s + 1 == kSteps && halve_x) b /= 2;
-        } else {
-          V &a = v[0][i], &b = v[1][i];
-          T* slot = history + 2 * kSteps * x + (2 * s + i) * kN;
-          V before = load<V>(slot);
-          store(slot, b);
-          step<s, Y_EDGE>(a, b, before, y_edge);
-          if (Y_EDGE && s + 1 == kSteps && halve_y) b /= 2;
-        }
-      });
-      unrolled<4>([&](auto i) J2K_LAMBDA {
-        constexpr u32 r = i / 2, half = i % 2;
-        if constexpr (END < 2 * kSteps) {
-          if (r < ROWS) store(work + 4 * x + i * kN, v[r][half]);
-        } else if (half) {
-          store_zipped(rows[r] + 2 * x, v[r][0], v[r][1]);
-        }
-      });
+  // Takes in some pairs of rows, and puts out those kLag before them.
+  [[gnu::noinline]] void advance(u32 i) {
+    LevelState& level = levels_[i];
+    const u32 first = level.next, pairs = min(level.most, level.end - first);
+    level.next += pairs, level.strip.count = 2 * pairs;
+    const auto& [hl, lh, hh] = level.bands;
+    auto reader = [this](const BandReader& band) {
+      return [&band, this](u32 y) { return band.rows(y, zeros_); };
     };
-    const size_t end = level.vectors * kN;
-    const size_t plain = FIRST < kSteps ? level.plain * kN : end;
-    const Edge* edge = level.edges;
-    for (size_t x = 0; x < end;) {
-      if (FIRST < kSteps) lift_vector(x, std::true_type(), *edge++), x += kN;
-      for (; x < plain; x += kN) lift_vector(x, std::false_type(), *edge);
-    }
-    seen_ = seen;
-  }
-
-  // Takes in a pair of rows, and puts out the pair kLag before it. One loop
-  // would be a longer chain of results than a processor can look past.
-  template <u32 ROWS>
-  void lift_pair(LevelState& level, const T* ll, u32 pair) {
-    constexpr u32 kLast = kSteps - 2;
-    if constexpr (kFloat) lift<0, kLast, ROWS, false>(level, ll, pair);
-    u64 y = 2 * u64(pair);
-    if (y >= u64(level.area.y0) + kSteps && y + 1 < level.area.y1) {
-      lift<kLast, 2 * kSteps, ROWS, false>(level, ll, pair);
+    if (i) {
+      lift_rows(level, 0, hl, [&](u32 y) { return low_rows(i, y); });
     } else {
-      lift<kLast, 2 * kSteps, ROWS, true>(level, ll, pair);
+      lift_rows(level, 0, hl, reader(lowest_));
     }
-  }
+    // Lossy images often have no fine detail, above all in their colour.
+    const bool smooth = Lift::kFloat && !lh.data && !hh.data;
+    if (!smooth) lift_rows(level, 1, hh, reader(lh));
 
-  // Row y of the result of `count` levels, from column x.
-  const T* row_of(u32 count, u32 x, u32 y) {
-    if (!count) return lowest_row(y) + (i64(x) - lowest_area_.x0);
-    LevelState& level = levels_[count - 1];
     const Rect& area = level.area;
-    Rect low = area.band(0);
-    while (level.next <= y / 2 + kLag) {
-      u32 pair = level.next++;
-      bool present = !low.empty() && pair >= low.y0 && pair < low.y1;
-      const T* ll = present ? row_of(count - 1, area.x0 / 2, pair) : zeros_;
-      // Lossy images often have no fine detail, above all in their colour.
-      bool smooth =
-          kFloat && !level.bands[1].has(pair) && !level.bands[2].has(pair);
-      smooth ? lift_pair<kFloat ? 1 : 2>(level, ll, pair)
-             : lift_pair<2>(level, ll, pair);
+    const i64 top = 2 * i64(first), bottom = top + 2 * pairs;
+    typename Lift::Edge edge;
+    auto down = [&]<bool EDGE>(std::bool_constant<EDGE>) {
+      (smooth ? Lift::template down<Lift::kFloat, EDGE>
+              : Lift::template down<false, EDGE>)(level.strip,
+                                                  level.across.pairs,
+                                                  level.history, edge);
+    };
+    if (top >= i64(area.y0) + kSteps && bottom <= area.y1) {
+      return down(std::false_type());
     }
-    return level.rows[y % 2] + (i64(x) - (area.x0 & ~1u) + kSteps);
+    edge.set(top, area.y0, area.y1 - 1);
+    down(std::true_type());
   }
 
-  const T* lowest_row(u32 y) {
-    const C* from = lowest_.row(y, zeros_);
-    u32 width = lowest_area_.width();
-    for (u32 x = 0; x < width; x += kN) {
-      store(lowest_row_ + x, input(from + x, lowest_.scale));
+  // Fills the strip's even or odd rows, and lifts along them.
+  template <class F>
+  J2K_INLINE void lift_rows(
+      LevelState& level, u32 odd, const BandReader& band, F low_rows) {
+    const Rows<T> strip = level.strip;
+    for (u32 left = strip.count / 2; left;) {
+      const u32 y = level.next - left;
+      const auto low = low_rows(y);
+      const auto high = band.rows(y, zeros_);
+      const Rows<T> out{
+          strip.row(strip.count - 2 * left + odd), 2 * strip.pitch,
+          min(left, min(low.count, high.count))};
+      if (band.has(y)) {
+        Lift::template along<false>(level.across, low, high, out, watch_);
+      } else if (low.pitch) {
+        Lift::template along<Lift::kFloat>(
+            level.across, low, high, out, watch_);
+      } else {
+        for (u32 n = 0; n < out.count; ++n) {
+          std::memset(out.row(n), 0, strip.pitch * sizeof(T));
+        }
+      }
+      left -= out.count;
     }
-    store(lowest_row_ + width, V{});
-    for (u32 x = 0; x < width && !level_count_; x += kN) {
-      note(seen_, load<V>(lowest_row_ + x), splat(T(safe_)));
-    }
-    return lowest_row_;
   }
 
-  Shorts seen_{};
-  Rect part_, lowest_area_;
+  typename Lift::Watch watch_;
+  Rect part_;
   u32 level_count_;
-  i32 safe_;
   LevelState* levels_;
   BandReader lowest_;
-  T *zeros_, *work_, *lowest_row_;
+  T *zeros_, *lone_row_;
 };
 
 } // namespace j2k::cpu::J2K_SIMD

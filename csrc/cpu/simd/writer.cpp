@@ -129,7 +129,7 @@ struct RowWriter {
   static constexpr u32 kN = kLanes<E>;
 
   const Writer& w;
-  const std::array<const T*, 3> rows;
+  std::array<const T*, 3> rows{};
   const Writer::Input input = w.input_;
   const Format format = w.format_;
 
@@ -231,12 +231,13 @@ struct RowWriter {
 
   // `offset` is that of the first pixel, in elements.
   template <bool SCALED>
-  [[gnu::noinline]] void write(i64 offset, u32 count) const {
-    const RowWriter local = *this;
+  [[gnu::noinline]] void write(
+      const Writer::Channels<T>& channels, i64 offset, u32 count) const {
+    RowWriter local = *this;
     const i64 stride = w.x_stride_, size = sizeof(E);
     const u32 step = min(count, kN);
-    u8* const interleaved = step == kN ? w.interleaved_ : nullptr;
-    const bool dense = step == kN && (stride == 1 || stride == -1);
+    u8* const interleaved = w.interleaved_;
+    const bool dense = stride == 1 || stride == -1;
     const bool backwards = w.backwards_,
                saturation_limits = w.saturation_limits_;
     const i64 ahead = 2 * w.y_stride_ * size;
@@ -246,48 +247,64 @@ struct RowWriter {
     each([&](auto c) J2K_LAMBDA {
       origins[c] = w.channel_[c].origin, bounds[c] = w.channel_[c].bounds;
     });
-    // The last vector overlaps the one before it.
-    for (u32 next = 0; next < count; next += kN) {
-      i64 x = min(next, count - step);
-      Pixels<Vector<E>> v;
-      if constexpr (SCALED) {
-        local.encoded(x, v);
-        each([&](auto c) J2K_LAMBDA { v[c] = in_order<4 / sizeof(E)>(v[c]); });
-      } else {
-        local.centred(x, v);
-        each([&](auto c)
-                 J2K_LAMBDA { v[c] = in_order<sizeof(T) / sizeof(E)>(v[c]); });
-        if (saturation_limits) {
-          each([&](auto c) J2K_LAMBDA { v[c] ^= Vector<E>(bounds[c].add); });
+    // Calls store_at() for the `n` vectors at `at`. A row that is narrower than
+    // a vector goes by way of a copy.
+    auto put = [&](u8* origin, i64 at, u32 n, auto store_at) J2K_LAMBDA {
+      if (step == kN) [[likely]] {
+        store_at(origin + at);
+        return prefetch(origin, at + ahead, n * kVectorBytes);
+      }
+      u8 whole[CHANNELS * kVectorBytes];
+      store_at(whole);
+      const i64 skipped = stride < 0 ? (kN - step) * n * size : 0;
+      std::memcpy(origin + (at + skipped), whole + skipped, step * n * size);
+    };
+    for (u32 y = 0; y < channels[0].count; ++y, offset += w.y_stride_) {
+      each([&](auto c) J2K_LAMBDA { local.rows[c] = channels[c].row(y); });
+      // The last vector overlaps the one before it.
+      for (u32 next = 0; next < count; next += kN) {
+        i64 x = min(next, count - step);
+        Pixels<Vector<E>> v;
+        if constexpr (SCALED) {
+          local.encoded(x, v);
+          each([&](auto c)
+                   J2K_LAMBDA { v[c] = in_order<4 / sizeof(E)>(v[c]); });
         } else {
-          each([&](auto c) J2K_LAMBDA { v[c] = limited(v[c], bounds[c]); });
+          local.centred(x, v);
+          each([&](auto c) J2K_LAMBDA {
+            v[c] = in_order<sizeof(T) / sizeof(E)>(v[c]);
+          });
+          if (saturation_limits) {
+            each([&](auto c) J2K_LAMBDA { v[c] ^= Vector<E>(bounds[c].add); });
+          } else {
+            each([&](auto c) J2K_LAMBDA { v[c] = limited(v[c], bounds[c]); });
+          }
         }
-      }
-      if (!interleaved && !dense) {
-        each([&](auto c) J2K_LAMBDA {
-          scatter(v[c], origins[c], offset + x * stride, stride, step);
-        });
-        continue;
-      }
-      if (stride < 0) {
-        stay_a_branch();
-        each([&](auto c) J2K_LAMBDA { v[c] = reversed(v[c]); });
-        x += kN - 1;
-      }
-      i64 at = (offset + x * stride) * size;
-      if constexpr (CHANNELS == 3) {
-        if (interleaved) {
-          if (backwards) stay_a_branch(), std::swap(v[0], v[2]);
-          store_interleaved(interleaved + at, v);
-          prefetch(interleaved, at + ahead, 3 * kVectorBytes);
+        if (!interleaved && !dense) {
+          each([&](auto c) J2K_LAMBDA {
+            scatter(v[c], origins[c], offset + x * stride, stride, step);
+          });
           continue;
         }
+        if (stride < 0) {
+          stay_a_branch();
+          each([&](auto c) J2K_LAMBDA { v[c] = reversed(v[c]); });
+          x += kN - 1;
+        }
+        i64 at = (offset + x * stride) * size;
+        if constexpr (CHANNELS == 3) {
+          if (interleaved) {
+            if (backwards) stay_a_branch(), std::swap(v[0], v[2]);
+            put(interleaved, at, 3,
+                [&](u8* to) J2K_LAMBDA { store_interleaved(to, v); });
+            continue;
+          }
+        }
+        each([&](auto c) J2K_LAMBDA {
+          if (!origins[c]) return;
+          put(origins[c], at, 1, [&](u8* to) J2K_LAMBDA { store(to, v[c]); });
+        });
       }
-      each([&](auto c) J2K_LAMBDA {
-        if (!origins[c]) return;
-        store(origins[c] + at, v[c]);
-        prefetch(origins[c], at + ahead, kVectorBytes);
-      });
     }
   }
 
@@ -356,26 +373,23 @@ Writer::Writer(
 }
 
 template <class T>
-void Writer::write(
-    const std::array<const T*, 3>& rows, u32 x, u32 y, u32 count) const {
+void Writer::write(const Channels<T>& channels, u32 x, u32 y, u32 width) const {
   i64 offset = x * x_stride_ + y * y_stride_;
   auto run = [&](const auto& row) {
-    if (format_.scaled) return row.template write<true>(offset, count);
-    row.template write<false>(offset, count);
+    if (format_.scaled)
+      return row.template write<true>(channels, offset, width);
+    row.template write<false>(channels, offset, width);
   };
   auto of_size = [&]<class E>(E) {
-    if (channels_ == 3) return run(RowWriter<T, E, 3>{*this, rows});
-    run(RowWriter<T, E, 1>{*this, rows});
+    if (channels_ == 3) return run(RowWriter<T, E, 3>{*this});
+    run(RowWriter<T, E, 1>{*this});
   };
   u32 size = size_of(format_.type);
   size == 1 ? of_size(i8()) : size == 2 ? of_size(i16()) : of_size(i32());
 }
 
-template void Writer::write(
-    const std::array<const i16*, 3>&, u32, u32, u32) const;
-template void Writer::write(
-    const std::array<const i32*, 3>&, u32, u32, u32) const;
-template void Writer::write(
-    const std::array<const float*, 3>&, u32, u32, u32) const;
+template void Writer::write(const Channels<i16>&, u32, u32, u32) const;
+template void Writer::write(const Channels<i32>&, u32, u32, u32) const;
+template void Writer::write(const Channels<float>&, u32, u32, u32) const;
 
 } // namespace j2k::cpu::J2K_SIMD

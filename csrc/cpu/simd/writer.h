@@ -1,8 +1,9 @@
-// The last step for a row that is in cache: colour, range, scale, type, flip
+// The last step for rows that are in cache: colour, range, scale, type, flip
 // and layout, in one loop.
 #pragma once
 
 #include "cpu/buffers.h"
+#include "cpu/simd/rows.h"
 #include "cpu/simd/shuffle.h"
 
 namespace j2k::cpu::J2K_SIMD {
@@ -17,11 +18,13 @@ class Writer {
 
   Writer(const Target& target, u32 channels, Input input, const Buffers& to);
 
-  // Writes `count` pixels, from the target's (x, y). T is i16, i32 or float.
-  // Each row must have kSpare readable samples after these.
+  // Writes the rows of each channel, which are equally many, from the target's
+  // (x, y). T is i16, i32 or float. Each row must have kSpare readable samples
+  // after its `width`.
   template <class T>
-  void write(
-      const std::array<const T*, 3>& rows, u32 x, u32 y, u32 count) const;
+  using Channels = std::array<Rows<const T>, 3>;
+  template <class T>
+  void write(const Channels<T>& channels, u32 x, u32 y, u32 width) const;
   static constexpr u32 kSpare = kVectorBytes;
 
  private:
