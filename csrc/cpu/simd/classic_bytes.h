@@ -125,6 +125,16 @@ J2K_INLINE u64 lanes_in(Bytes a) {
 #endif
 }
 
+J2K_INLINE u32 how_many(Mask mask) {
+#if defined(J2K_AVX512)
+  return std::popcount(mask);
+#elif defined(J2K_AVX2)
+  return std::popcount(lanes_in(mask));
+#else
+  return u8(-vaddvq_u8(mask));
+#endif
+}
+
 J2K_INLINE Bytes keep(Mask mask, Bytes a) {
 #if defined(J2K_X86)
   return select(mask, a, Bytes{});

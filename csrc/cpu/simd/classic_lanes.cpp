@@ -36,7 +36,7 @@ class ClassicGroupDecoder {
     u32 bytes = 0;
     for (u32 lane = 0; lane < jobs.size(); ++lane) {
       const Block& block = *jobs[lane].block;
-      width_ = max<u32>(width_, block.width);
+      width_ = max(width_, round_up<u32>(block.width, 2));
       stripes_ = max<u32>(stripes_, (block.height + 3) / 4);
       planes_ = max(planes_, coded_planes(block.passes));
       styles_ |= block.style;
@@ -44,6 +44,8 @@ class ClassicGroupDecoder {
       first_pass_[lane] = u8(-3 * coded_planes(block.passes));
       first_byte_[lane] = bytes;
       bytes += block.bytes + kUnstuffSlack;
+      for (const Chunk& chunk : jobs[lane].chunks)
+        prefetch(chunk.data, 0, min(chunk.size, 256u));
       settings_.set_orientation(lane, block.orientation);
       settings_.sees_below[lane] = block.style & CAUSAL ? 0 : 32;
     }
@@ -149,7 +151,7 @@ class ClassicGroupDecoder {
     }
     if (pass % 3 == CLEANUP && (styles_ & SEGMENTATION)) {
       Mask lanes = has<SEGMENTATION>(styles);
-      for (u32 i = 0; i < 4; ++i) mq_.decide_uniform(lanes);
+      for (u32 i = 0; i < 4; ++i) mq_.decide_uniform<LONG>(lanes);
     }
     if (styles_ & RESET) reset_contexts(has<RESET>(styles));
   }

@@ -55,12 +55,18 @@ struct Readers {
   }
 };
 
+// How far the decision before is likely to shift A. This affects only speed.
+// Long shifts follow a surprise in a context that nearly always decides 0, and
+// only the cleanup pass has many of those.
+enum Shift { SHORT, LONG };
+
 // The registers have 16 bits, and so take two vectors. C is continued by 16
 // bits of input, of which `held_` are there. All lanes are refilled together,
 // once one of them has shifted in more than it held.
 //
-// A decision is renormalised only just before the next one. That puts it after
-// the search for the next context, so that a processor can do both at once.
+// A decision is renormalised only at the start of the next one. That puts it
+// after the search for the next context, so that a processor can do both at
+// once.
 class MqLanes {
  public:
   explicit MqLanes(Readers& readers) : readers_(&readers) {
@@ -79,19 +85,10 @@ class MqLanes {
     refill();
   }
 
-  // This must come before each decide().
-  J2K_INLINE void renormalise() {
-    Bytes shift = shift_left();
-    while (any(top_bit(held_ -= shift))) [[unlikely]] {
-      held_ += shift & kAll<kUnfinished>;
-      refill();
-      if (!any(has<kUnfinished>(shift))) break;
-      shift = shift_left();
-    }
-  }
-
   // Decodes with `context` and updates it. The decision is in the top bit.
+  template <Shift SHIFT>
   J2K_INLINE Bytes decide(Bytes& context) {
+    renormalise<SHIFT>();
     const auto [qe_high, qe_low, after_mps, after_lps] = look_up(context);
     const Bytes lps = subdivide(qe_high, qe_low);
     const Bytes decision = context ^ lps;
@@ -101,14 +98,26 @@ class MqLanes {
     return decision;
   }
 
+  template <Shift SHIFT>
   J2K_INLINE Mask decide_uniform(Mask lanes) {
     constexpr u32 kQe = MQ_STATES[initial_state(UNIFORM)] >> 16;
-    renormalise();
+    renormalise<SHIFT>();
     return top_bit(
         subdivide(keep(lanes, kAll<kQe / 256>), keep(lanes, kAll<kQe % 256>)));
   }
 
  private:
+  template <Shift SHIFT>
+  J2K_INLINE void renormalise() {
+    Bytes shift = shift_left<SHIFT>();
+    while (any(top_bit(held_ -= shift))) [[unlikely]] {
+      held_ += shift & kAll<kUnfinished>;
+      refill();
+      if (!any(has<kUnfinished>(shift))) break;
+      shift = shift_left<LONG>();
+    }
+  }
+
   J2K_INLINE std::array<Bytes, 4> look_up(Bytes context) const {
 #if defined(J2K_AVX512)
     if (has_vbmi_) [[likely]] {
@@ -148,20 +157,28 @@ class MqLanes {
     return tops(lps[0], lps[1]);
   }
 
-  // On x86, an A below 0x100 is rare enough to take several turns. It moves by
-  // 7 in each, and this mark on its shift makes it look like a need for input.
+  // On x86, a rare shift of more than 4 (SHORT) or 7 (LONG) takes several
+  // turns. This mark on an unfinished one makes it look like a need for input.
   static constexpr u8 kUnfinished = 64;
 
   // Shifts until A has its top bit, and returns by how much.
+  template <Shift SHIFT>
   J2K_INLINE Bytes shift_left() {
 #if defined(J2K_X86) // which multiplies sooner than it shifts
+    static constinit ByteTable<> kByFive(
+        [](u8 i) { return i ? std::countl_zero(i) - 3 : 4 + kUnfinished; });
     static constinit ByteTable<> kByUpper{127, 3, 2, 2, 1, 1, 1, 1};
     static constinit ByteTable<> kByLower(
         [](u8 i) { return i ? std::countl_zero(i) : 7 + kUnfinished; });
     static constinit ByteTable<> kPowers([](u32 i) { return 1 << i; });
-    // An index that has its top bit finds 0.
-    Bytes high = Bytes(saturated(Shorts(a_[0]) >> 8, Shorts(a_[1]) >> 8));
-    Bytes shift = lesser(kByUpper[down(high, 4) & kAll<15>], kByLower[high]);
+    // The top 5 or 8 bits. An index that has its top bit finds 0.
+    constexpr int kRest = SHIFT == SHORT ? 11 : 8;
+    Bytes top =
+        Bytes(saturated(Shorts(a_[0]) >> kRest, Shorts(a_[1]) >> kRest));
+    Bytes shift =
+        SHIFT == SHORT
+            ? kByFive[top]
+            : lesser(kByUpper[down(top, 4) & kAll<15>], kByLower[top]);
     Bytes power = kPowers[shift];
     unrolled<2>([&](auto i) J2K_LAMBDA {
       UShorts factor = UShorts(interleave<i>(power, Bytes{}));

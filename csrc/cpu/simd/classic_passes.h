@@ -17,7 +17,7 @@ using Contexts = Bytes[18];
 struct Column {
   Bytes significant, negative;
   Bytes visited; // by this plane's propagation pass
-  Bytes refined; // in any plane
+  Bytes refined; // in any plane; see refine()
 };
 inline constexpr u8 kAllRows = 0x1E;
 
@@ -55,10 +55,9 @@ J2K_INLINE void record(const Stripe& stripe, u32 x, Bytes rows) {
 
 // Decodes with contexts[i] where `choice` has bit 7 - i, for i below N, and
 // with the contexts after those in the lanes of `more`. Other lanes are idle.
-template <u32 N, class... Masks>
+template <Shift SHIFT, u32 N, class... Masks>
 J2K_INLINE Bytes
 decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
-  mq.renormalise();
   Bytes picked[2] = {}, *next = contexts + N;
   [[maybe_unused]] Mask chosen[8];
   unrolled<N>([&](auto i) J2K_LAMBDA {
@@ -67,7 +66,7 @@ decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
                           : select(chosen[i], contexts[i], picked[i % 2]);
   });
   ((picked[1] = select(more, *next++, picked[1])), ...);
-  Bytes context = picked[0] | picked[1], decision = mq.decide(context);
+  Bytes context = picked[0] | picked[1], decision = mq.decide<SHIFT>(context);
   forget_loads();
   unrolled<N>([&](auto i) J2K_LAMBDA {
 #if defined(J2K_X86) // which has too few registers to keep the masks
@@ -116,15 +115,15 @@ class LiveColumn {
                 (v & settings_.v_weight);
     Bytes choice = keep(lanes, kChoices[lesser(kFirst[key] + d, kLast[key])]);
     if constexpr (PASS == PROPAGATE) { // which visits no isolated sample
-      return decide_among<8>(mq, contexts, choice);
+      return decide_among<SHORT, 8>(mq, contexts, choice);
     } else {
-      return decide_among<8>(
+      return decide_among<LONG, 8>(
           mq, contexts, choice, is_zero(choice) & lanes, runs...);
     }
   }
 
   // Makes the sample significant in these lanes, and decodes its sign.
-  template <u32 ROW>
+  template <Shift SHIFT, u32 ROW>
   J2K_INLINE void set_significant(MqLanes& mq, Contexts& contexts, Mask lanes) {
     // By whether the level and the other neighbours have a positive and a
     // negative one among them. Bit 0 of an entry flips the decision.
@@ -138,7 +137,7 @@ class LiveColumn {
                   count<ROW, kAround, 4, 1>(significant_ ^ negative_) |
                   count<ROW, kAround, 8, 1>(negative_);
     Bytes entry = keep(lanes, kSigns[index]);
-    Bytes decision = decide_among<5>(mq, contexts + kSign, entry);
+    Bytes decision = decide_among<SHIFT, 5>(mq, contexts + kSign, entry);
     decision ^= up(entry, 7) & settings_.flips_signs;
     significant_ |= keep(lanes, kAll<2 << ROW>);
     negative_ |= keep(top_bit(decision), kAll<2 << ROW>);
@@ -173,6 +172,15 @@ class LiveColumn {
   Bytes left_, right_, side_positive_, side_negative_, significant_, negative_;
 };
 
+// Whether to take a step for the signs of those `found` among `lanes`. The
+// answer comes late if it has to wait for `found`, and a processor's wrong
+// guess then costs about as much as the step. So MANY lanes take it without
+// asking.
+template <u32 MANY>
+J2K_INLINE bool worth_a_sign(Mask lanes, Mask found) {
+  return how_many(lanes) >= MANY || any(found);
+}
+
 J2K_INLINE void propagate(
     MqLanes& mq, Contexts& contexts, const LaneSettings& settings,
     const Stripe& stripe) {
@@ -189,43 +197,58 @@ J2K_INLINE void propagate(
 
       Mask found =
           top_bit(column.decide_zero<PROPAGATE, row>(mq, contexts, lanes));
-      if (!any(found)) return;
+      if (!worth_a_sign<3>(lanes, found)) return;
       if (row < 3) due |= keep(found, open & kAll<4 << row>);
-      column.set_significant<row>(mq, contexts, found);
+      column.set_significant<SHORT, row>(mq, contexts, found);
     });
     at->visited = due;
     column.write(stripe, x);
   }
 }
 
-// Here each lane takes its own next row, as no context depends on a decision.
+// Here each lane takes its own next sample of two columns, as no context
+// depends on a decision. The two have a nibble each, in the first's `refined`
+// too.
 J2K_INLINE void refine(MqLanes& mq, Contexts& contexts, const Stripe& stripe) {
   Bytes alone = contexts[kMagnitude], near = contexts[kMagnitude + 1];
   Bytes again = contexts[kMagnitude + 2];
-  for (u32 x = 0; x < stripe.width; ++x) {
+  for (u32 x = 0; x < stripe.width; x += 2) {
     Column* at = stripe.columns + x;
-    Bytes due = stripe.rows & at->significant & ~at->visited;
+    auto both = [&](auto rows_of) J2K_LAMBDA {
+      return down(rows_of(at), 1) | up(rows_of(at + 1), 3);
+    };
+    Bytes due = both([&](const Column* column) J2K_LAMBDA {
+      return stripe.rows & column->significant & ~column->visited;
+    });
     if (!any_bits(due)) continue;
-    Bytes sides = at[-1].significant | at[1].significant;
-    Bytes crowded = sides | adjacent(sides | at->significant);
-    Bytes old = at->refined, ones{};
-    at->refined = due;
-    Bytes lonely = due & ~(old | crowded), fresh = ~old & crowded;
+    Bytes crowded = both([&](const Column* column) J2K_LAMBDA {
+      Bytes sides = column[-1].significant | column[1].significant;
+      return (sides | adjacent(sides | column->significant)) & kAll<kAllRows>;
+    });
+    Bytes old = std::exchange(at->refined, due);
+    // The samples that take each context, and those that have decided 1.
+    struct {
+      Bytes alone, near, again, ones;
+    } samples{due & ~(old | crowded), ~old & crowded, old, {}};
     do {
-      mq.renormalise();
-      Bytes row = due & -due;
-      due ^= row;
-      Mask not_again = is_zero(row & old), not_near = is_zero(row & fresh);
-      Mask not_alone = is_zero(row & lonely);
+#if defined(J2K_AVX2) // where GCC would spill what the next step waits for
+      spill(samples), forget_loads();
+#endif
+      Bytes one = due & -due;
+      due ^= one;
+      Mask not_again = is_zero(one & samples.again);
+      Mask not_near = is_zero(one & samples.near);
+      Mask not_alone = is_zero(one & samples.alone);
       Bytes context = select(
           not_again, select(not_near, select(not_alone, Bytes{}, alone), near),
           again);
-      ones |= keep(top_bit(mq.decide(context)), row);
+      samples.ones |= keep(top_bit(mq.decide<SHORT>(context)), one);
       alone = select(not_alone, alone, context);
       near = select(not_near, near, context);
       again = select(not_again, again, context);
     } while (any_bits(due));
-    record(stripe, x, ones);
+    record(stripe, x, up(samples.ones, 1) & kAll<kAllRows>);
+    record(stripe, x + 1, down(samples.ones, 3) & kAll<kAllRows>);
   }
   contexts[kMagnitude] = alone;
   contexts[kMagnitude + 1] = near;
@@ -250,14 +273,14 @@ J2K_INLINE void clean_up(
     if (Mask lanes = has<2>(due); any(lanes)) {
       first = column.decide_zero<CLEANUP, 0>(mq, contexts, lanes, run);
     } else if (any(run)) {
-      first = decide_among<0>(mq, contexts + kRun, Bytes{}, run);
+      first = decide_among<LONG, 0>(mq, contexts + kRun, Bytes{}, run);
     }
     // The rows known to become significant.
     Bytes known = keep(top_bit(first), kAll<2>);
     if (Mask ended = top_bit(keep(run, first)); any(ended)) {
       Bytes row =
-          select(mq.decide_uniform(ended), kAll<8>, keep(ended, kAll<2>));
-      row = select(mq.decide_uniform(ended), row + row, row);
+          select(mq.decide_uniform<LONG>(ended), kAll<8>, keep(ended, kAll<2>));
+      row = select(mq.decide_uniform<SHORT>(ended), row + row, row);
       known = select(ended, row, known);
       due |= -(row + row);
     } else if (!any_bits(due)) {
@@ -265,10 +288,12 @@ J2K_INLINE void clean_up(
     }
     unrolled<4>([&](auto row) J2K_LAMBDA {
       Mask found = has<2 << row>(known);
-      if (Mask lanes = has<2 << row>(due); row > 0 && any(lanes)) {
+      Mask lanes = has<2 << row>(due);
+      if (row > 0 && any(lanes)) {
         found |= top_bit(column.decide_zero<CLEANUP, row>(mq, contexts, lanes));
       }
-      if (any(found)) column.set_significant<row>(mq, contexts, found);
+      if (worth_a_sign<2>(lanes, found))
+        column.set_significant<LONG, row>(mq, contexts, found);
     });
     column.write(stripe, x);
   }
