@@ -8,35 +8,33 @@ namespace {
 // What the cost of some blocks depends on, if they share lanes.
 class Envelope {
  public:
-  void add(const Block& block, u32 copies = 1) {
+  void add(const Block& block) {
     width_ = max<u32>(width_, block.width);
     height_ = max<u32>(height_, round_up<u32>(block.height, 4));
     planes_ = max(planes_, coded_planes(block.passes));
     dearest_ = max(dearest_, classic_cost(block));
-    sum_ += classic_cost(block) * float(copies);
   }
 
   // This bounds a group's working memory, since its blocks may differ in shape.
   bool fits() const { return width_ * height_ <= 8192; }
 
   // Lanes take a step wherever any of them has a decision. The steps are at
-  // least those of the dearest block, and at most those of all the blocks, or
-  // one for each bit. Measured times follow the geometric mean of the three.
+  // least those of the dearest block, and at most one for each bit. Measured
+  // times follow the geometric mean of the two, however many blocks there are.
   float cost(ClassicLanes lanes) const {
-    float product = dearest_ * sum_ * float(width_ * height_ * planes_);
-    float rough_cube_root = float_of(bits_of(product) / 3 + 0x2A514067);
-    return lanes.slowness * rough_cube_root;
+    const float bits = float(width_ * height_ * planes_);
+    return lanes.slowness * std::sqrt(dearest_ * bits);
   }
 
  private:
   u32 width_ = 0, height_ = 0, planes_ = 0;
-  float dearest_ = 0, sum_ = 0;
+  float dearest_ = 0;
 };
 
-// The cost of a full group of such blocks.
-float full_cost(const Block& block, ClassicLanes lanes) {
+// No group that has this block in it costs less.
+float least_cost(const Block& block, ClassicLanes lanes) {
   Envelope envelope;
-  envelope.add(block, lanes.count);
+  envelope.add(block);
   return envelope.cost(lanes);
 }
 
@@ -67,30 +65,15 @@ void sort(std::vector<BlockJob>& jobs) {
   jobs.swap(sorted);
 }
 
-// The most that a group should cost, which is a thread's share of all the work.
-// The less it is, the more blocks go alone, and the more work there is.
-float longest_group(
-    std::span<const BlockJob> jobs, ClassicLanes lanes, float threads) {
-  if (threads <= 1) return INFINITY;
-  std::vector<std::pair<float, float>> costs;
+// Raw passes are quick alone, but no quicker than others in a lane.
+float cost_alone(const Block& block) {
+  return classic_cost(block) * (block.style & BYPASS ? 0.67f : 1);
+}
+
+void add_alone(std::span<const BlockJob> jobs, std::vector<ClassicGroup>& to) {
   for (const BlockJob& job : jobs) {
-    costs.emplace_back(classic_cost(*job.block), full_cost(*job.block, lanes));
+    to.push_back({{&job, 1}, classic_cost(*job.block)});
   }
-  // Blocks are never quite alike, so that lanes wait for each other.
-  const float in_lane = 1.5f / float(lanes.count);
-  auto share = [&](float longest) {
-    float sum = 0;
-    for (auto [alone, full] : costs) {
-      sum += full > longest ? alone : min(alone, full * in_lane);
-    }
-    return sum / threads;
-  };
-  float low = share(INFINITY), high = share(low);
-  while (high > 1.02f * low) {
-    float middle = (low + high) / 2;
-    (share(middle) >= middle ? low : high) = middle;
-  }
-  return low;
 }
 
 // The cheapest way to decode the jobs from some place on: so many together, or
@@ -101,71 +84,126 @@ struct Choice {
   float together = 0; // 0 if they go alone
 };
 
-// A Choice for each place in the sorted jobs where a group may begin.
-std::vector<Choice> choose(
-    std::span<const BlockJob> jobs, ClassicLanes lanes, float longest) {
-  std::vector<Choice> choices(jobs.size() + 1);
-  choices.back().total = 0;
-  // Other threads wait for this, so it tries fewer places among many blocks.
-  // Small ones decode so soon that they are only tried in full groups.
-  const size_t spacing =
-      min<size_t>(std::bit_ceil(jobs.size() / 256 + 1), lanes.count);
-  for (size_t first = jobs.size(); first;) {
-    const size_t full = (first - 1) / lanes.count * lanes.count;
-    const Block& largest = *jobs[full].block;
-    first = largest.width * largest.height <= 256
-                ? full
-                : (first - 1) / spacing * spacing;
+// Cuts sorted jobs into the groups that cost least in all.
+class Cutter {
+ public:
+  Cutter(std::span<BlockJob> jobs, ClassicLanes lanes)
+      : jobs_(jobs), lanes_(lanes), choices_(jobs.size() + 1) {
+    choices_.back().total = 0;
+    choose(0, jobs.size(), INFINITY);
+  }
 
-    Envelope envelope;
-    float apart = 0;
-    Choice& best = choices[first];
-    for (u32 n = 1; n <= min<size_t>(lanes.count, jobs.size() - first); ++n) {
-      const Block& block = *jobs[first + n - 1].block;
-      envelope.add(block);
-      // Raw passes are quick alone, but no quicker than others in a lane.
-      apart += classic_cost(block) * (block.style & BYPASS ? 0.67f : 1);
-      const float rest = choices[first + n].total;
-      if (rest == INFINITY) continue;
-      if (apart + rest < best.total) best = {apart + rest, n};
-      const float cost = envelope.cost(lanes);
-      if (envelope.fits() && cost <= longest && cost + rest < best.total) {
-        best = {cost + rest, n, cost};
+  // Cuts them again if one group would keep the other threads waiting. The less
+  // a group may cost, the more blocks go alone, and the more work there is.
+  void balance(float threads) {
+    float low = choices_[0].total / threads, high = longest();
+    if (high <= low) return;
+    size_t heavy = jobs_.size();
+    while (heavy && least_cost(*jobs_[heavy - 1].block, lanes_) < 0.7f * low) {
+      --heavy;
+    }
+    const std::vector<BlockJob> sorted(jobs_.begin(), jobs_.begin() + heavy);
+    float best = INFINITY, soonest = high, limit = INFINITY;
+    for (u32 round = 0; round < 3 && high > 1.05f * low; ++round) {
+      cut_within(limit = std::sqrt(low * high), sorted);
+      const float share = choices_[0].total / threads, group = longest();
+      if (max(share, group) < soonest)
+        soonest = max(share, group), best = limit;
+      if (share > limit) {
+        low = limit, high = min(high, share);
+      } else {
+        low = max(low, share), high = min(group, limit);
+      }
+    }
+    if (best != limit) cut_within(best, sorted);
+  }
+
+  void add_to(std::vector<ClassicGroup>& groups) const {
+    for (size_t i = 0; i < jobs_.size(); i += choices_[i].count) {
+      auto some = jobs_.subspan(i, choices_[i].count);
+      if (choices_[i].together) {
+        groups.push_back({some, choices_[i].together});
+      } else {
+        add_alone(some, groups);
       }
     }
   }
-  return choices;
-}
+
+ private:
+  float longest() const {
+    float most = 0;
+    for (size_t i = 0; i < jobs_.size(); i += choices_[i].count) {
+      most = max(most, choices_[i].together);
+    }
+    return most;
+  }
+
+  // `heavy` are the first jobs. Those that are too dear for any group move to
+  // the front, which brings the others together.
+  void cut_within(float limit, std::span<const BlockJob> heavy) {
+    auto is_dear = [&](const BlockJob& job) {
+      return least_cost(*job.block, lanes_) > limit;
+    };
+    auto others = std::ranges::copy_if(heavy, jobs_.begin(), is_dear).out;
+    std::ranges::remove_copy_if(heavy, others, is_dear);
+    const size_t dear = others - jobs_.begin();
+    choose(dear, min(heavy.size() + 1, jobs_.size()), limit);
+    if (!dear) return;
+    choices_[0] = {choices_[dear].total, u32(dear)};
+    for (const BlockJob& job : jobs_.first(dear)) {
+      choices_[0].total += cost_alone(*job.block);
+    }
+  }
+
+  // Makes the Choices from `begin` to `end`, given those after them.
+  void choose(size_t begin, size_t end, float limit) {
+    std::fill(choices_.begin() + begin, choices_.begin() + end, Choice{});
+    // Other threads wait for this, so it tries fewer places among many blocks.
+    // Small ones decode so soon that they are only tried in full groups.
+    const size_t lanes = lanes_.count;
+    const size_t spacing = min(std::bit_ceil(jobs_.size() / 256 + 1), lanes);
+    for (size_t first = end; first > begin;) {
+      const Block& largest = *jobs_[(first - 1) / lanes * lanes].block;
+      const size_t step =
+          largest.width * largest.height <= 256 ? lanes : spacing;
+      first = max((first - 1) / step * step, begin);
+
+      Envelope envelope;
+      float apart = 0;
+      Choice& best = choices_[first];
+      for (u32 n = 1; n <= min(lanes, jobs_.size() - first); ++n) {
+        const Block& block = *jobs_[first + n - 1].block;
+        envelope.add(block);
+        apart += cost_alone(block);
+        const float rest = choices_[first + n].total;
+        if (rest == INFINITY) continue;
+        if (apart + rest < best.total) best = {apart + rest, n};
+        const float cost = envelope.cost(lanes_);
+        if (envelope.fits() && cost <= limit && cost + rest < best.total) {
+          best = {cost + rest, n, cost};
+        }
+      }
+    }
+  }
+
+  const std::span<BlockJob> jobs_;
+  const ClassicLanes lanes_;
+  std::vector<Choice> choices_; // by place; endless where no group may begin
+};
 
 } // namespace
 
 std::vector<ClassicGroup> group_classic(
     std::vector<BlockJob>& jobs, ClassicLanes lanes, float threads) {
   if (jobs.empty()) return {};
-  const float longest = longest_group(jobs, lanes, threads);
   sort(jobs);
-  auto unfit = std::ranges::stable_partition(jobs, [=](const BlockJob& job) {
-    return is_ordinary(*job.block) &&
-           (threads <= 1 || full_cost(*job.block, lanes) <= longest);
-  });
+  auto odd = std::ranges::stable_partition(
+      jobs, [](const BlockJob& job) { return is_ordinary(*job.block); });
+  Cutter cutter({jobs.begin(), odd.begin()}, lanes);
+  if (threads > 1) cutter.balance(threads);
   std::vector<ClassicGroup> groups;
-  auto add_alone = [&](std::span<const BlockJob> some) {
-    for (const BlockJob& job : some) {
-      groups.push_back({{&job, 1}, classic_cost(*job.block)});
-    }
-  };
-  const std::span<const BlockJob> fit(jobs.begin(), unfit.begin());
-  // The limit is rough, and must not break up a group that is just over it.
-  const std::vector<Choice> choices = choose(fit, lanes, 1.1f * longest);
-  for (size_t i = 0; i < fit.size(); i += choices[i].count) {
-    auto some = fit.subspan(i, choices[i].count);
-    if (choices[i].together) {
-      groups.push_back({some, choices[i].together});
-    } else {
-      add_alone(some);
-    }
-  }
-  add_alone(unfit);
+  cutter.add_to(groups);
+  add_alone(odd, groups);
   return groups;
 }
 
