@@ -42,7 +42,7 @@ float least_cost(const Block& block, ClassicLanes lanes) {
 u32 rank(const Block& block) {
   u32 x = 32 - clz32(block.width - 1), y = 32 - clz32(block.height - 1);
   u32 bytes = bits_of(float(block.bytes + 2)) >> 19 & 255; // its logarithm
-  return ~((16 * (x + y) + x) << 16 | block.passes << 8 | bytes);
+  return ~((16 * (x + y) + x) << 16 | coded_planes(block.passes) << 8 | bytes);
 }
 
 // By rank, a byte at a time. Comparisons would take as long as decoding does,

@@ -61,7 +61,7 @@ inline u32 coefficient_size(const Piece& piece, const Store& store) {
 // rows would all fall in a few sets of the cache.
 inline size_t pitch_of(const Band& band, u32 coefficient_size) {
   size_t bytes = size_t(band.area.width()) * coefficient_size;
-  return bytes < 256 ? bytes : round_up(bytes, 64) | 64;
+  return bytes <= 256 ? bytes : round_up(bytes, 64) | 64;
 }
 
 inline size_t padded(size_t bytes) {
