@@ -58,7 +58,7 @@ class Scheduler {
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
 
   struct Worker : Runner {
     explicit Worker(Scheduler& scheduler) : scheduler(scheduler) {}
@@ -110,7 +110,7 @@ class Scheduler {
 
   // Does one thing, or waits for one. False when none is left to start.
   bool advance(Worker& self) {
-    Lock lock = acquire();
+    Lock lock(lock_);
     if (failed_) return false;
     // Towards the end, long tasks must start first, whichever sub-batch has
     // them.
@@ -143,7 +143,7 @@ class Scheduler {
     if (!more && std::ranges::all_of(open_, &Open::exhausted)) return false;
     if (!has_arrays_) {
       // Allocating may wait for a GPU, and that for the pool. So give up soon.
-      size_t seen = news_;
+      const u32 seen = news_;
       lock.unlock();
       return spin_until([&] { return news_ != seen; });
     }
@@ -160,7 +160,7 @@ class Scheduler {
     if (!rest) return;
     lock.unlock();
     (*rest)();
-    lock = acquire();
+    lock.lock();
     *rest = nullptr;
     announce(std::move(lock));
   }
@@ -170,7 +170,7 @@ class Scheduler {
   template <class F>
   bool hand_over(Seconds pace, const F& steps) {
     if (!waiting_) return false;
-    Lock lock = acquire();
+    Lock lock(lock_);
     auto fastest = std::ranges::min_element(idle_, {}, &Worker::pace);
     if (fastest == idle_.end() || (*fastest)->pace() * kBehind >= pace) {
       return false;
@@ -179,7 +179,7 @@ class Scheduler {
     (*fastest)->handed = &rest;
     idle_.erase(fastest);
     announce(std::move(lock));
-    for (lock = acquire(); rest;) wait(lock);
+    for (lock = Lock(lock_); rest;) wait(lock);
     return true;
   }
 
@@ -189,7 +189,7 @@ class Scheduler {
     lock.unlock();
     auto sub_batch = std::make_unique<SubBatch>(
         schedule_, schedule_.sub_batches[index], cache_);
-    lock = acquire();
+    lock.lock();
     place->sub_batch = std::move(sub_batch);
     progress(std::move(lock), place);
   }
@@ -198,9 +198,12 @@ class Scheduler {
     SubBatch::Task& task = place->sub_batch->tasks[place->started++];
     lock.unlock();
     task.run(self);
-    lock = acquire();
-    ++place->finished;
-    progress(std::move(lock), place);
+    lock.lock();
+    // Those who wait would all come for the lock, so tell them only what helps.
+    const auto& tasks = place->sub_batch->tasks;
+    const size_t awaited =
+        place->exhausted() ? tasks.size() : tasks[place->started].after;
+    if (++place->finished == awaited) progress(std::move(lock), place);
   }
 
   // Closes the sub-batch if it is finished, and tells those who wait.
@@ -215,7 +218,7 @@ class Scheduler {
   }
 
   void set(bool& flag) {
-    Lock lock = acquire();
+    Lock lock(lock_);
     flag = true;
     announce(std::move(lock));
   }
@@ -223,29 +226,22 @@ class Scheduler {
   void announce(Lock lock) {
     ++news_;
     lock.unlock();
-    changed_.notify_all();
+    news_.notify_all();
   }
 
   void wait(Lock& lock) {
-    auto changed = [this, seen = news_.load()] { return news_ != seen; };
+    const u32 seen = news_;
     lock.unlock();
-    spin_until(changed);
-    lock = acquire();
-    changed_.wait(lock, changed);
-  }
-
-  // The lock is held for far less time than it takes to sleep and wake.
-  Lock acquire() {
-    Lock lock(mutex_, std::try_to_lock);
-    if (!lock && !spin_until([&] { return lock.try_lock(); })) lock.lock();
-    return lock;
+    if (!spin_until([&] { return news_ != seen; })) news_.wait(seen);
+    lock.lock();
   }
 
   Schedule& schedule_;
   MemoryCache& cache_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::atomic<size_t> news_{0}, waiting_{0};
+  // These are apart, so that watching one does not slow the use of another.
+  alignas(128) std::atomic<u32> news_{0};
+  alignas(128) std::atomic<u32> waiting_{0};
+  alignas(128) SpinLock lock_;
   std::list<Open> open_; // the oldest first
   std::vector<Worker*> idle_;
   size_t opened_ = 0, bytes_ = 0;
