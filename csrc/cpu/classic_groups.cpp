@@ -31,9 +31,11 @@ struct Run {
 
   // Lanes take a step wherever any of them has a decision. The steps are at
   // least those of the dearest block, and at most one for each bit. Measured
-  // times follow the geometric mean of the two, however many blocks there are.
+  // times follow the geometric mean of the two, and rise a little with the
+  // number of blocks.
   float together(ClassicLanes lanes) const {
-    return lanes.slowness * std::sqrt(dearest * float(width * height * planes));
+    const float steps = std::sqrt(dearest * float(width * height * planes));
+    return lanes.slowness * steps * float(96 + count) / 128;
   }
 };
 
@@ -98,9 +100,10 @@ class Cut {
     jobs.reserve(sorted.size());
     std::vector<BlockJob> aside;
     for (const BlockJob& job : sorted) {
-      const bool suits =
-          is_ordinary(*job.block) &&
-          (limit == INFINITY || Run(*job.block).together(lanes) <= limit);
+      Run like(*job.block); // a fair number of such blocks
+      like.count = min(lanes.count, 32u);
+      const bool suits = is_ordinary(*job.block) &&
+                         (limit == INFINITY || like.together(lanes) <= limit);
       (suits ? jobs : aside).push_back(job);
     }
     choose(lanes, limit);

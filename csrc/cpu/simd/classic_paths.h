@@ -8,10 +8,8 @@ namespace j2k::cpu::J2K_SIMD::classic {
 
 #if defined(J2K_BASELINE)
 inline constexpr ClassicLanes kGroupLanes{1, 1000}; // lanes need a byte shuffle
-#elif defined(J2K_AVX512)
-inline constexpr ClassicLanes kGroupLanes{kVectorBytes, 27};
 #else
-inline constexpr ClassicLanes kGroupLanes{kVectorBytes, 23};
+inline constexpr ClassicLanes kGroupLanes{kVectorBytes, 25};
 #endif
 
 // Both take ordinary blocks of any style.
