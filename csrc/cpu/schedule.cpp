@@ -5,7 +5,7 @@ namespace {
 
 // The size of a sub-batch. One of HT blocks should stay in a core's cache. One
 // of classic blocks needs enough of them to fill each vector with similar ones.
-constexpr u64 kHtSamples = 3 << 18;
+constexpr u64 kHtSamples = 5 << 17;
 constexpr size_t kClassicBytes = 8 << 20;
 // One thread lays a sub-batch out, which takes a while for each block.
 constexpr u64 kFewBlocks = 2048, kManyBlocks = 8192;

@@ -17,7 +17,7 @@ namespace {
 
 // Each thread may have this much working memory in use, unless a lone sub-batch
 // needs more.
-constexpr size_t kBudget = 12 << 20;
+constexpr size_t kBudget = 11 << 20;
 // So much is kept after a call: for each thread, and besides that.
 constexpr size_t kKept = 24 << 20, kKeptBesides = 64 << 20;
 
