@@ -5,6 +5,9 @@
 namespace j2k::cpu {
 namespace {
 
+// The samples of a part beyond which nothing is gained.
+constexpr u64 kLargePart = 1 << 18;
+
 void place_buffers(Buffers& buffers, const Piece& piece, u8* memory) {
   buffers.components = reinterpret_cast<i32*>(memory);
   buffers.canvas =
@@ -52,7 +55,8 @@ SubBatch::SubBatch(
     for (const Store& store : stores_of(range)) place(store, placed);
   }
 
-  add_classic(sum_of(ranges).classic_cost / max(schedule.classic_cost, 1.f));
+  const StoreRange all = sum_of(ranges);
+  add_classic(all.classic_cost / max(schedule.classic_cost, 1.f));
   const size_t blocks = schedule.task_samples / 4096;
   add_blocks(
       ht_, round_up(blocks, schedule.kernels.ht_lanes),
@@ -65,7 +69,14 @@ SubBatch::SubBatch(
     if (is_private(*placed.range.piece)) add_private(placed);
   }
   for (Stage stage : kStages) {
+    // Large parts repeat less of each other's work, and small ones let the
+    // threads end together. So the parts shrink with the work that is left.
+    u64 left = all.samples;
     for (const Placed& placed : placed_) {
+      part_samples_ = max<u64>(
+          schedule.task_samples,
+          min(left / (2 * schedule.threads), kLargePart));
+      left -= placed.range.samples;
       if (!is_private(*placed.range.piece)) add_stage(placed, stage);
     }
     next_stage();
@@ -163,7 +174,7 @@ void SubBatch::add_parts(Rect window, u64 cost, u32 least_rows, F run) {
     return round_up(u64(ceil_div(length, ceil_div(length, most))), multiple);
   };
   u64 width = evenly(window.width(), kPartWidth, 64);
-  u64 rows = max<u64>(schedule_.task_samples / (width * cost), least_rows);
+  u64 rows = max<u64>(part_samples_ / (width * cost), least_rows);
   u64 height = evenly(window.height(), rows, min(least_rows, 16u));
   for (u64 y = window.y0; y < window.y1; y += height) {
     for (u64 x = window.x0; x < window.x1; x += width) {

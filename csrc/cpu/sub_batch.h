@@ -62,6 +62,7 @@ class SubBatch {
 
   Schedule& schedule_;
   size_t used_ = kOverread, after_ = 0;
+  u64 part_samples_ = schedule_.task_samples;
   std::vector<Placed> placed_;
   std::vector<Coefficients> bands_;
   // Where each lender's bands start.
