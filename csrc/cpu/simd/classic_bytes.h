@@ -113,25 +113,15 @@ J2K_INLINE bool any(Mask mask) {
 
 #endif
 
-// A bit for each lane that is all ones.
-J2K_INLINE u64 lanes_in(Bytes a) {
+// A bit for each lane that says yes.
+J2K_INLINE u64 lanes_in(Mask a) {
 #if defined(J2K_AVX512)
-  return top_bit(a);
+  return a;
 #elif defined(J2K_AVX2)
   return u32(_mm256_movemask_epi8(Native(a)));
 #else
   a &= generate<Bytes>([](u32 i) { return u8(1 << i % 8); });
   return vaddv_u8(vget_low_u8(a)) | vaddv_u8(vget_high_u8(a)) << 8;
-#endif
-}
-
-J2K_INLINE u32 how_many(Mask mask) {
-#if defined(J2K_AVX512)
-  return std::popcount(mask);
-#elif defined(J2K_AVX2)
-  return std::popcount(lanes_in(mask));
-#else
-  return u8(-vaddvq_u8(mask));
 #endif
 }
 

@@ -121,7 +121,7 @@ class ClassicGroupDecoder {
     const Bytes parted = (style_ & u8(TERMINATE)) |
                          (shared_pass % 3 == REFINE ? Bytes{} : bypass);
     const Bytes starting = active & Bytes((pass == 0) | (parted != 0));
-    for (u64 left = lanes_in(starting); left; left &= left - 1) {
+    for (u64 left = lanes_in(top_bit(starting)); left; left &= left - 1) {
       const u32 lane = std::countr_zero(left), first = first_byte_[lane];
       const u32 segment = segment_of(style_[lane], pass[lane]);
       readers_.seek(

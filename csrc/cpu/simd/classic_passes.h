@@ -175,10 +175,13 @@ class LiveColumn {
 // Whether to take a step for the signs of those `found` among `lanes`. The
 // answer comes late if it has to wait for `found`, and a processor's wrong
 // guess then costs about as much as the step. So MANY lanes take it without
-// asking.
+// asking. That has been measured on x86 alone.
 template <u32 MANY>
-J2K_INLINE bool worth_a_sign(Mask lanes, Mask found) {
-  return how_many(lanes) >= MANY || any(found);
+J2K_INLINE bool worth_a_sign([[maybe_unused]] Mask lanes, Mask found) {
+#if defined(J2K_X86)
+  if (u32(std::popcount(lanes_in(lanes))) >= MANY) return true;
+#endif
+  return any(found);
 }
 
 J2K_INLINE void propagate(

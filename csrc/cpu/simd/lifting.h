@@ -109,9 +109,13 @@ class Lifting {
   // If SMOOTH, `high` is all zeros.
   template <bool SMOOTH, class L, class H>
   [[gnu::noinline]] static void along(
-      const Across& across, Input<L> low, Input<H> high, Rows<T> out,
-      Watch& watch) {
-    Watch local = watch; // in registers
+      const Across& across, const Input<L>& low_rows, const Input<H>& high_rows,
+      const Rows<T>& out_rows, Watch& watch) {
+    // Without copies, these would be read again after each store.
+    const Input<L> low = low_rows;
+    const Input<H> high = high_rows;
+    const Rows<T> out = out_rows;
+    Watch local = watch;
     auto from_bands = [&](u32 y, size_t x, V& a, V& b,
                           const Edge* edge) J2K_LAMBDA {
       a = input(low.row(y) + x, low.scale);
@@ -136,12 +140,14 @@ class Lifting {
   // If SMOOTH, the odd rows are always zeros, and need not have been written.
   template <bool SMOOTH, bool EDGE>
   [[gnu::noinline]] static void down(
-      Rows<T> rows, u32 pairs, T* history, const Edge& edge) {
+      const Rows<T>& strip, u32 pairs, T* history, const Edge& edge) {
+    const Rows<T> rows = strip; // as in along()
     for (size_t x = 0; x < 2 * kN * pairs; x += 2 * kN) {
       V before[2 * kSteps];
       unrolled<2 * kSteps>([&](auto n) J2K_LAMBDA {
         before[n] = SMOOTH && n < 2 ? V{} : load<V>(history + n * kN);
       });
+#pragma GCC unroll 2
       for (u32 pair = 0; pair < rows.count / 2; ++pair) {
         T *even = rows.row(2 * pair) + x, *odd = even + rows.pitch;
         V a[2], b[2];
@@ -219,6 +225,7 @@ class Lifting {
       const Edge* edge = across.edges;
       size_t x = kN;
       lift(0, std::true_type(), *edge++);
+#pragma GCC unroll 2
       for (; x < plain; x += kN) lift(x, std::false_type(), *edge);
       for (; x < end; x += kN) lift(x, std::true_type(), *edge++);
     }
