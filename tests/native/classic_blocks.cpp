@@ -123,7 +123,7 @@ std::vector<Case> make_round(u32 round) {
   return cases;
 }
 
-bool check(const Simd& level, const std::vector<Case>& cases) {
+bool check(const Simd& level, const std::vector<Case>& cases, float threads) {
   std::vector<std::vector<u8>> outputs;
   std::vector<BlockJob> jobs;
   for (const Case& c : cases) {
@@ -134,10 +134,16 @@ bool check(const Simd& level, const std::vector<Case>& cases) {
   }
   // Lanes that cost nothing take any blocks, however unlike.
   cpu::ClassicLanes lanes = level.kernels.classic_lanes;
-  if (cases.size() > 4) lanes.slowness = 1e-3f;
+  if (threads == 1 && cases.size() > 4) lanes.slowness = 1e-3f;
   cpu::Runner runner;
-  for (const auto& group : cpu::group_classic(jobs, lanes, 1)) {
+  size_t grouped = 0;
+  for (const auto& group : cpu::group_classic(jobs, lanes, threads)) {
     level.kernels.decode_classic(group, runner);
+    grouped += group.jobs.size();
+  }
+  if (grouped != cases.size()) {
+    std::printf("%zu of %zu blocks were grouped\n", grouped, cases.size());
+    return false;
   }
   for (size_t i = 0; i < cases.size(); ++i) {
     if (outputs[i] == cases[i].output(true)) continue;
@@ -159,7 +165,10 @@ int main() {
   for (u32 round = 0; round < 9 * 7; ++round) {
     const std::vector<Case> cases = make_round(round);
     for (const Simd& level : levels()) {
-      if (!check(level, cases)) return 1;
+      // With more threads, the groups are cut again to share the work.
+      for (u32 threads : {1u, 2 + round % 5}) {
+        if (!check(level, cases, float(threads))) return 1;
+      }
     }
     blocks += cases.size();
   }
