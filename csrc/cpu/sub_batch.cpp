@@ -58,9 +58,12 @@ SubBatch::SubBatch(
   const StoreRange all = sum_of(ranges);
   add_classic(all.classic_cost / max(schedule.classic_cost, 1.f));
   const size_t blocks = schedule.task_samples / 4096;
+  // Lanes are left half empty sooner than threads are left idle.
+  u32 lanes = schedule.kernels.ht_lanes;
+  if (schedule.sub_batches.size() == 1 && ht_.size() < lanes * schedule.threads)
+    lanes /= 2;
   add_blocks(
-      ht_, round_up(blocks, schedule.kernels.ht_lanes),
-      [this](auto jobs) { decode_ht(jobs); });
+      ht_, round_up(blocks, lanes), [this](auto jobs) { decode_ht(jobs); });
   add_blocks(empty_, blocks, clear);
   block_tasks = tasks.size();
 

@@ -132,8 +132,12 @@ class HtGroupDecoder {
     Prefetcher prefetcher(next, rows_ / 2);
     for (u32 y = 0; y < rows_; y += 2) {
       prefetcher.step();
-      (y ? decode_vlc_row<false> : decode_vlc_row<true>)(teams_, data_, y,
-                                                         quads_);
+      constexpr u32 kHalf = kTeams / 2;
+      const auto decode_vlc = y == 0 ? decode_vlc_row<true, kTeams>
+                              : teams_[kHalf].jobs.empty()
+                                  ? decode_vlc_row<false, kHalf>
+                                  : decode_vlc_row<false, kTeams>;
+      decode_vlc(teams_, data_, y, quads_);
       for (Team& team : teams_) {
         if (y < team.rows) finish_row(team, y);
         std::swap(team.records, team.records_above);

@@ -125,16 +125,17 @@ struct VlcRow {
   }
 };
 
-template <bool FIRST_ROW>
+// Only the first TEAMS have blocks.
+template <bool FIRST_ROW, u32 TEAMS>
 [[gnu::noinline]] void decode_vlc_row(
     Team (&teams)[kTeams], const u8* data, u32 y, u32 quads) {
   const u32* table = record_table() + (FIRST_ROW ? 0 : 8 * 128);
   auto rows = [&]<u32... T>(std::integer_sequence<u32, T...>) J2K_LAMBDA {
     return std::array{VlcRow<FIRST_ROW>{
         teams[T], data, table, teams[T].width & Words(teams[T].height > y)}...};
-  }(std::make_integer_sequence<u32, kTeams>());
+  }(std::make_integer_sequence<u32, TEAMS>());
   auto all = [&](auto f) J2K_LAMBDA {
-    unrolled<kTeams>([&](auto t) J2K_LAMBDA { f(rows[t]); });
+    unrolled<TEAMS>([&](auto t) J2K_LAMBDA { f(rows[t]); });
   };
   // So many quads take at most 32 MEL symbols.
   constexpr u32 kRun = FIRST_ROW ? 16 : 32;
