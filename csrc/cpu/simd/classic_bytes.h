@@ -24,7 +24,7 @@ J2K_INLINE Bytes down(Bytes a, u32 count) {
   return Bytes(UShorts(a) >> count);
 }
 
-// A Mask says yes or no for each byte, and has the operators & and |.
+// A Mask says yes or no for each byte, and has the operators &, | and ^.
 #if defined(J2K_AVX512)
 
 using Mask = __mmask64;
@@ -51,17 +51,17 @@ J2K_INLINE bool any_bits(Bytes a) {
 
 #elif defined(J2K_AVX2)
 
-using Mask = Bytes; // only its top bits count
+using Mask = Bytes;
 
 J2K_INLINE Mask is_zero(Bytes a) {
   return Mask(a == 0);
 }
 J2K_INLINE Mask top_bit(Bytes a) {
-  return a;
+  return Mask(Vector<i8>(a) < 0);
 }
 template <u8 BIT>
 J2K_INLINE Mask has(Bytes a) {
-  return up(a, std::countl_zero(BIT));
+  return top_bit(up(a, std::countl_zero(BIT)));
 }
 // GCC takes the intrinsic apart, and often puts a comparison before it.
 J2K_INLINE Bytes select(Mask mask, Bytes yes, Bytes no) {
@@ -126,10 +126,27 @@ J2K_INLINE u64 lanes_in(Mask a) {
 }
 
 J2K_INLINE Bytes keep(Mask mask, Bytes a) {
-#if defined(J2K_X86)
+#if defined(J2K_AVX512)
   return select(mask, a, Bytes{});
 #else
   return mask & a;
+#endif
+}
+
+J2K_INLINE Bytes drop(Mask mask, Bytes a) {
+#if defined(J2K_AVX512)
+  return select(mask, Bytes{}, a);
+#else
+  return ~mask & a;
+#endif
+}
+
+// select(top_bit(by), yes, no), for which AVX2 needs no Mask.
+J2K_INLINE Bytes select_by_top(Bytes by, Bytes yes, Bytes no) {
+#if defined(J2K_AVX2)
+  return select(by, yes, no);
+#else
+  return select(top_bit(by), yes, no);
 #endif
 }
 

@@ -104,8 +104,8 @@ class ClassicGroupDecoder {
   void reset_contexts(Mask lanes) {
     for (u32 i = 0; i < std::size(contexts_); ++i) {
       u32 state = initial_state(i == kIsolated ? 0 : i == kRun ? u32(RUN) : 1);
-      contexts_[i] =
-          select(lanes, Bytes{} + u8(lane_state(state)), contexts_[i]);
+      u8 entry = is_difference(i) ? 0 : u8(lane_state(state));
+      contexts_[i] = select(lanes, splat(entry), contexts_[i]);
     }
   }
 
@@ -140,7 +140,8 @@ class ClassicGroupDecoder {
     const bool any_raw = any(raw);
     for (u32 i = 0; any_raw && i < std::size(saved); ++i) {
       saved[i] = contexts_[i];
-      contexts_[i] = select(raw, kAll<RAW | MPS>, saved[i]);
+      contexts_[i] =
+          select(raw, is_difference(i) ? Bytes{} : kAll<RAW | MPS>, saved[i]);
     }
     u32 bit = planes_ - (pass + 2) / 3;
     if (pass % 3 == PROPAGATE) scan<PROPAGATE>(top_bit(styles), bit);

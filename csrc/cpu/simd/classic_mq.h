@@ -20,19 +20,20 @@ constexpr u32 lane_state(u32 standard) {
 
 struct StateFields {
   u32 qe;
-  u32 after_mps, after_lps; // what is added to the context, less 1
+  u32 after_mps; // what is added to the context, less 1
+  u32 after_lps; // what the context is XORed with
 };
 
 template <u32 FIRST = 0, class F>
 constexpr ByteTable<48, FIRST> state_table(F field) {
   return ByteTable<48, FIRST>([=](u32 state) {
     if (state == IDLE) return field(StateFields{0, 0, 0});
-    if (state == RAW) return field(StateFields{0x4000, 255, 255});
+    if (state == RAW) return field(StateFields{0x4000, 255, 0});
     u32 entry = MQ_STATES[(state + 13) % 46];
     u32 after_mps = lane_state(entry >> 8 & 63);
     u32 after_lps = lane_state(entry >> 1 & 63) + (entry & 1) * MPS;
     return field(
-        StateFields{entry >> 16, after_mps - state - 1, after_lps - state - 1});
+        StateFields{entry >> 16, after_mps - state - 1, after_lps ^ state});
   });
 }
 
@@ -43,10 +44,17 @@ inline constinit auto kAfterMps =
 inline constinit auto kAfterLps =
     state_table([](auto s) { return s.after_lps; });
 
+// The 16 bits that continue C, of which `held` are there.
+struct Input {
+  UShorts bits[2];
+  Bytes held;
+};
+
 // Where the lanes read, in bits from the start of one buffer.
 struct Readers {
   const u8* bits;
   Words position[4], end[4]; // in the order of interleave()
+  Input input;               // see MqLanes::input()
 
   void seek(u32 lane, u32 first_byte, u32 bytes) {
     u32 vector = lane / 4 % 4, index = lane / 16 * 4 + lane % 4;
@@ -60,9 +68,8 @@ struct Readers {
 // only the cleanup pass has many of those.
 enum Shift { SHORT, LONG };
 
-// The registers have 16 bits, and so take two vectors. C is continued by 16
-// bits of input, of which `held_` are there. All lanes are refilled together,
-// once one of them has shifted in more than it held.
+// The registers have 16 bits, and so take two vectors. All lanes are refilled
+// together, once one of them has shifted in more than it held.
 //
 // A decision is renormalised only at the start of the next one. That puts it
 // after the search for the next context, so that a processor can do both at
@@ -79,23 +86,24 @@ class MqLanes {
       UShorts fresh = UShorts(interleave<i>(lanes, lanes));
       a_[i] = (a_[i] & ~fresh) | (fresh & 0x8000);
       c_[i] &= ~fresh;
-      input_[i] &= ~fresh;
+      input().bits[i] &= ~fresh;
     });
-    held_ = select(top_bit(lanes), kAll<-15>, held_);
+    input().held = select(top_bit(lanes), kAll<-15>, input().held);
     refill();
   }
 
-  // Decodes with `context` and updates it. The decision is in the top bit.
+  // The decision is in the top bit. The caller XORs the context with `change`.
   template <Shift SHIFT>
-  J2K_INLINE Bytes decide(Bytes& context) {
+  J2K_INLINE Bytes decide(Bytes context, Bytes& change) {
     renormalise<SHIFT>();
     const auto [qe_high, qe_low, after_mps, after_lps] = look_up(context);
+    const Bytes if_mps = context ^ (context + kAll<1> + after_mps);
     const Bytes lps = subdivide(qe_high, qe_low);
-    const Bytes decision = context ^ lps;
-    Bytes step = select(top_bit(lps), after_lps, after_mps);
-    Mask normal = top_bit(tops(a_[0], a_[1]));
-    context = select(normal, context, context + kAll<1> + step);
-    return decision;
+    // An MPS changes its context only if A needs renormalising.
+    const Bytes normal = tops(a_[0], a_[1]);
+    change =
+        select_by_top(lps, after_lps, select_by_top(normal, Bytes{}, if_mps));
+    return context ^ lps;
   }
 
   template <Shift SHIFT>
@@ -110,8 +118,8 @@ class MqLanes {
   template <Shift SHIFT>
   J2K_INLINE void renormalise() {
     Bytes shift = shift_left<SHIFT>();
-    while (any(top_bit(held_ -= shift))) [[unlikely]] {
-      held_ += shift & kAll<kUnfinished>;
+    while (any(top_bit(input().held -= shift))) [[unlikely]] {
+      input().held += shift & kAll<kUnfinished>;
       refill();
       if (!any(has<kUnfinished>(shift))) break;
       shift = shift_left<LONG>();
@@ -182,10 +190,11 @@ class MqLanes {
     Bytes power = kPowers[shift];
     unrolled<2>([&](auto i) J2K_LAMBDA {
       UShorts factor = UShorts(interleave<i>(power, Bytes{}));
-      auto carried = J2K_X86(mulhi_epu16)(Native(input_[i]), Native(factor));
+      auto carried =
+          J2K_X86(mulhi_epu16)(Native(input().bits[i]), Native(factor));
       a_[i] *= factor;
       c_[i] = c_[i] * factor | UShorts(carried);
-      input_[i] *= factor;
+      input().bits[i] *= factor;
     });
     return shift;
 #else
@@ -194,8 +203,8 @@ class MqLanes {
       shift[i] = vclzq_u16(a_[i]);
       Shorts left = Shorts(shift[i]);
       a_[i] = vshlq_u16(a_[i], left);
-      c_[i] = vshlq_u16(c_[i], left) | vshlq_u16(input_[i], left - 16);
-      input_[i] = vshlq_u16(input_[i], left);
+      c_[i] = vshlq_u16(c_[i], left) | vshlq_u16(input().bits[i], left - 16);
+      input().bits[i] = vshlq_u16(input().bits[i], left);
     });
     return Bytes(truncated(Shorts(shift[0]), Shorts(shift[1])));
 #endif
@@ -203,8 +212,8 @@ class MqLanes {
 
   // Four bytes hold 25 bits from any position.
   J2K_INLINE void refill() {
-    const Bytes room = kAll<16> - held_;
-    held_ += lesser(room, kAll<25>);
+    const Bytes room = kAll<16> - input().held;
+    input().held += lesser(room, kAll<25>);
     unrolled<2>([&](auto i) J2K_LAMBDA {
       UShorts rooms = UShorts(interleave<i>(room, Bytes{}));
       Words bits[2];
@@ -219,12 +228,17 @@ class MqLanes {
             position + lesser(count, splat(25u)), readers_->end[2 * i + j]);
       });
       c_[i] |= UShorts(truncated(Ints(bits[0] >> 16), Ints(bits[1] >> 16)));
-      input_[i] |= UShorts(truncated(Ints(bits[0]), Ints(bits[1])));
+      input().bits[i] |= UShorts(truncated(Ints(bits[0]), Ints(bits[1])));
     });
   }
 
-  UShorts a_[2], c_[2]{}, input_[2]{};
-  Bytes held_{};
+  // AVX2 has too few registers for this, and GCC would spill A or C instead.
+  J2K_INLINE Input& input() {
+    return kVectorBytes == 32 ? readers_->input : input_;
+  }
+
+  UShorts a_[2], c_[2]{};
+  Input input_{};
   Readers* readers_;
 #if defined(J2K_AVX512)
   bool has_vbmi_ = __builtin_cpu_supports("avx512vbmi");

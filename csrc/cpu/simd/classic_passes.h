@@ -2,15 +2,10 @@
 // same sample, and a step is skipped only if none of them has a decision there.
 #pragma once
 
-#include "cpu/simd/classic_mq.h"
+#include "cpu/simd/classic_choice.h"
 #include "portable/classic_contexts.h"
 
 namespace j2k::cpu::J2K_SIMD::classic {
-
-// The lanes' own order: the 8 zero contexts with neighbours, that without, RUN,
-// 5 for signs and 3 for magnitudes.
-inline constexpr u32 kIsolated = 8, kRun = 9, kSign = 10, kMagnitude = 15;
-using Contexts = Bytes[18];
 
 // A column of a stripe. Bits 1 to 4 are its rows; in `significant` and
 // `negative`, bits 0 and 5 repeat the rows above and below.
@@ -53,33 +48,6 @@ J2K_INLINE void record(const Stripe& stripe, u32 x, Bytes rows) {
   stripe.plane[x] |= down(up(rows, 3), 4 - 4 * stripe.plane_nibble);
 }
 
-// Decodes with contexts[i] where `choice` has bit 7 - i, for i below N, and
-// with the contexts after those in the lanes of `more`. Other lanes are idle.
-template <Shift SHIFT, u32 N, class... Masks>
-J2K_INLINE Bytes
-decide_among(MqLanes& mq, Bytes* contexts, Bytes choice, Masks... more) {
-  Bytes picked[2] = {}, *next = contexts + N;
-  [[maybe_unused]] Mask chosen[8];
-  unrolled<N>([&](auto i) J2K_LAMBDA {
-    chosen[i] = has<(128 >> i)>(choice);
-    picked[i % 2] = i < 2 ? keep(chosen[i], contexts[i])
-                          : select(chosen[i], contexts[i], picked[i % 2]);
-  });
-  ((picked[1] = select(more, *next++, picked[1])), ...);
-  Bytes context = picked[0] | picked[1], decision = mq.decide<SHIFT>(context);
-  forget_loads();
-  unrolled<N>([&](auto i) J2K_LAMBDA {
-#if defined(J2K_X86) // which has too few registers to keep the masks
-    contexts[i] = select(has<(128 >> i)>(~choice), contexts[i], context);
-#else
-    contexts[i] = select(chosen[i], context, contexts[i]);
-#endif
-  });
-  next = contexts + N;
-  ((*next = select(more, context, *next), ++next), ...);
-  return decision;
-}
-
 // A column while its samples may become significant.
 class LiveColumn {
  public:
@@ -97,7 +65,7 @@ class LiveColumn {
   //
   // This is Table D.1 for all orientations at once. The counts of horizontal
   // and vertical neighbours make a key: 4h + v, or 4v + h in HL, or 11 + h + v
-  // in HH. That names a stretch of kChoices, along which each diagonal one
+  // in HH. That names a stretch of kNumbers, along which each diagonal one
   // moves.
   template <Pass PASS, u32 ROW, class... Runs>
   J2K_INLINE Bytes
@@ -106,19 +74,23 @@ class LiveColumn {
                                         9, 9, 9, 0, 4, 8, 8, 8};
     static constinit ByteTable<> kLast{2, 3, 6, 0, 5, 8,  8,  0,
                                        9, 9, 9, 3, 7, 11, 11, 11};
-    static constinit ByteTable<> kChoices{0,  1, 2,  4,   8,  16,
-                                          32, 4, 64, 128, 32, 4};
+    // The first is for an isolated sample, and means nothing.
+    static constinit Numbering kNumbers([](u32 i) {
+      return std::array{0, 0, 1, 2, 3, 4, 5, 2, 6, 7, 5, 2}[i % 12];
+    });
     Bytes h = count<ROW, kLevel, 5>(left_) + count<ROW, kLevel, 5>(right_);
     Bytes d = count<ROW, kAround, 1>(left_) + count<ROW, kAround, 1>(right_);
     Bytes v = count<ROW, kAround, 5>(significant_);
     Bytes key = (h & settings_.h_weight) + settings_.zero_offset +
                 (v & settings_.v_weight);
-    Bytes choice = keep(lanes, kChoices[lesser(kFirst[key] + d, kLast[key])]);
+    Bytes place = lesser(kFirst[key] + d, kLast[key]);
+    Choice choice = kNumbers[place];
     if constexpr (PASS == PROPAGATE) { // which visits no isolated sample
-      return decide_among<SHORT, 8>(mq, contexts, choice);
+      return decide_among<SHORT, 8>(mq, contexts, choice, lanes);
     } else {
+      Mask isolated = is_zero(place) & lanes;
       return decide_among<LONG, 8>(
-          mq, contexts, choice, is_zero(choice) & lanes, runs...);
+          mq, contexts, choice, lanes ^ isolated, isolated, runs...);
     }
   }
 
@@ -126,19 +98,22 @@ class LiveColumn {
   template <Shift SHIFT, u32 ROW>
   J2K_INLINE void set_significant(MqLanes& mq, Contexts& contexts, Mask lanes) {
     // By whether the level and the other neighbours have a positive and a
-    // negative one among them. Bit 0 of an entry flips the decision.
-    static constinit ByteTable<> kSigns([](u32 i) {
+    // negative one among them.
+    constexpr auto sign = [](u32 i) {
       auto sum = [](u32 pair) { return int(pair & 1) - int(pair >> 1 & 1); };
-      auto [context, flip] = sign_context(sum(i), sum(i >> 2));
-      return (128 >> (context - SIGN)) + flip;
-    });
+      return sign_context(sum(i), sum(i >> 2));
+    };
+    static constinit Numbering kNumbers(
+        [=](u32 i) { return sign(i).context - SIGN; });
+    static constinit ByteTable<> kFlips(
+        [=](u32 i) { return 128 * sign(i).flip; });
     Bytes index = count<ROW, kLevel, 1>(side_positive_) |
                   count<ROW, kLevel, 2>(side_negative_) |
                   count<ROW, kAround, 4, 1>(significant_ ^ negative_) |
                   count<ROW, kAround, 8, 1>(negative_);
-    Bytes entry = keep(lanes, kSigns[index]);
-    Bytes decision = decide_among<SHIFT, 5>(mq, contexts + kSign, entry);
-    decision ^= up(entry, 7) & settings_.flips_signs;
+    Bytes decision =
+        decide_among<SHIFT, 5>(mq, contexts + kSign, kNumbers[index], lanes);
+    decision ^= keep(lanes, kFlips[index] & settings_.flips_signs);
     significant_ |= keep(lanes, kAll<2 << ROW>);
     negative_ |= keep(top_bit(decision), kAll<2 << ROW>);
   }
@@ -175,10 +150,10 @@ class LiveColumn {
 // Whether to take a step for the signs of those `found` among `lanes`. The
 // answer comes late if it has to wait for `found`, and a processor's wrong
 // guess then costs about as much as the step. So MANY lanes take it without
-// asking. That has been measured on x86 alone.
+// asking. That gains on Zen 3, and loses with the 64 lanes of AVX-512.
 template <u32 MANY>
 J2K_INLINE bool worth_a_sign([[maybe_unused]] Mask lanes, Mask found) {
-#if defined(J2K_X86)
+#if defined(J2K_AVX2)
   if (u32(std::popcount(lanes_in(lanes))) >= MANY) return true;
 #endif
   return any(found);
@@ -228,30 +203,26 @@ J2K_INLINE void refine(MqLanes& mq, Contexts& contexts, const Stripe& stripe) {
       Bytes sides = column[-1].significant | column[1].significant;
       return (sides | adjacent(sides | column->significant)) & kAll<kAllRows>;
     });
-    Bytes old = std::exchange(at->refined, due);
-    // The samples that take each context, and those that have decided 1.
-    struct {
-      Bytes alone, near, again, ones;
-    } samples{due & ~(old | crowded), ~old & crowded, old, {}};
+    const Bytes old = std::exchange(at->refined, due);
+    const Bytes lonely = due & ~(old | crowded), fresh = ~old & crowded;
+    Bytes ones{};
     do {
-#if defined(J2K_AVX2) // where GCC would spill what the next step waits for
-      spill(samples), forget_loads();
-#endif
+      if (kVectorBytes == 32) forget_loads(); // as in decide_among()
       Bytes one = due & -due;
       due ^= one;
-      Mask not_again = is_zero(one & samples.again);
-      Mask not_near = is_zero(one & samples.near);
-      Mask not_alone = is_zero(one & samples.alone);
-      Bytes context = select(
-          not_again, select(not_near, select(not_alone, Bytes{}, alone), near),
-          again);
-      samples.ones |= keep(top_bit(mq.decide<SHORT>(context)), one);
-      alone = select(not_alone, alone, context);
-      near = select(not_near, near, context);
-      again = select(not_again, again, context);
+      Mask not_again = is_zero(one & old);
+      Mask not_near = is_zero(one & fresh);
+      Mask not_alone = is_zero(one & lonely);
+      Bytes context = drop(not_again, again) | drop(not_near, near) |
+                      drop(not_alone, alone);
+      Bytes change;
+      ones |= keep(top_bit(mq.decide<SHORT>(context, change)), one);
+      alone ^= drop(not_alone, change);
+      near ^= drop(not_near, change);
+      again ^= drop(not_again, change);
     } while (any_bits(due));
-    record(stripe, x, up(samples.ones, 1) & kAll<kAllRows>);
-    record(stripe, x + 1, down(samples.ones, 3) & kAll<kAllRows>);
+    record(stripe, x, up(ones, 1) & kAll<kAllRows>);
+    record(stripe, x + 1, down(ones, 3) & kAll<kAllRows>);
   }
   contexts[kMagnitude] = alone;
   contexts[kMagnitude + 1] = near;
@@ -269,14 +240,14 @@ J2K_INLINE void clean_up(
     if (!any_bits(due)) continue;
     Bytes around = at[-1].significant | at->significant | at[1].significant;
     Mask run = is_zero(around | (due ^ kAll<kAllRows>));
-    due = select(run, Bytes{}, due);
+    due = drop(run, due);
 
     LiveColumn column(at, settings);
     Bytes first{};
     if (Mask lanes = has<2>(due); any(lanes)) {
       first = column.decide_zero<CLEANUP, 0>(mq, contexts, lanes, run);
     } else if (any(run)) {
-      first = decide_among<LONG, 0>(mq, contexts + kRun, Bytes{}, run);
+      first = decide_among<LONG, 0>(mq, contexts + kRun, {}, Mask{}, run);
     }
     // The rows known to become significant.
     Bytes known = keep(top_bit(first), kAll<2>);

@@ -9,7 +9,7 @@ namespace j2k::cpu::J2K_SIMD::classic {
 #if defined(J2K_BASELINE)
 inline constexpr ClassicLanes kGroupLanes{1, 1000}; // lanes need a byte shuffle
 #else
-inline constexpr ClassicLanes kGroupLanes{kVectorBytes, 25};
+inline constexpr ClassicLanes kGroupLanes{kVectorBytes, 24};
 #endif
 
 // Both take ordinary blocks of any style.
