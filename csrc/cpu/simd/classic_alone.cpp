@@ -61,7 +61,8 @@ class MqDecoder {
       return bit;
     }
     const u64 word = context, qe = word & ~u64(0xFFFF), rest = a_ - qe;
-    const u64 lps = opaque(u64(c_ < qe) ^ u64(rest < qe));
+    // All ones for an LPS. The second test is rest < qe, without the wait.
+    const u64 lps = opaque(opaque(-u64(c_ < qe)) ^ opaque(-u64(a_ >> 1 < qe)));
     a_ = opaque(c_) < qe ? qe : rest;
     c_ = min(c_, opaque(c_ - qe));
     const u64* next = &kSuccessors[u16(word)];
@@ -71,7 +72,7 @@ class MqDecoder {
     int zeros = __builtin_clzll(a_);
     a_ <<= zeros;
     shift(zeros);
-    return u32((word >> 1 & 1) ^ lps);
+    return u32((word >> 1 ^ lps) & 1);
   }
 
   // Takes `count` decisions at once, if all are 0 and none renormalises.
