@@ -123,7 +123,7 @@ class Cut {
  private:
   // The cheapest way to decode the jobs from some run on: so many together, or
   // else each of them alone, and then the best way from the `next` run on.
-  struct Choice {
+  struct Way {
     float total = 0, together = 0;
     u32 count = 0;
     size_t next = 0;
@@ -131,30 +131,28 @@ class Cut {
 
   void choose(ClassicLanes lanes, float limit) {
     const std::vector<Run> runs = runs_of(jobs, lanes.count);
-    std::vector<Choice> choices(runs.size() + 1);
+    std::vector<Way> ways(runs.size() + 1);
     for (size_t first = runs.size(); first--;) {
       Run run = runs[first];
-      Choice best{
-          run.apart + choices[first + 1].total, 0, run.count, first + 1};
+      Way best{run.apart + ways[first + 1].total, 0, run.count, first + 1};
       for (size_t next = first + 1;; run.add(runs[next++])) {
         const float cost = run.together(lanes);
         if (run.count > lanes.count || !run.fits() || cost > limit) break;
-        if (float sum = cost + choices[next].total; sum < best.total) {
+        if (float sum = cost + ways[next].total; sum < best.total) {
           best = {sum, cost, run.count, next};
         }
         if (next == runs.size()) break;
       }
-      choices[first] = best;
+      ways[first] = best;
     }
-    total = choices[0].total;
+    total = ways[0].total;
     std::span<const BlockJob> rest = jobs;
-    for (Choice choice = choices[0]; choice.count;
-         choice = choices[choice.next]) {
-      const auto some = rest.first(choice.count);
-      rest = rest.subspan(choice.count);
-      longest = max(longest, choice.together);
-      if (choice.together) {
-        groups.push_back({some, choice.together});
+    for (Way way = ways[0]; way.count; way = ways[way.next]) {
+      const auto some = rest.first(way.count);
+      rest = rest.subspan(way.count);
+      longest = max(longest, way.together);
+      if (way.together) {
+        groups.push_back({some, way.together});
       } else {
         for (const BlockJob& job : some) add_alone(job);
       }
