@@ -141,12 +141,19 @@ J2K_INLINE Bytes drop(Mask mask, Bytes a) {
 #endif
 }
 
-// select(top_bit(by), yes, no), for which AVX2 needs no Mask.
+// select() and drop() by top_bit(by), for which AVX2 needs no Mask.
 J2K_INLINE Bytes select_by_top(Bytes by, Bytes yes, Bytes no) {
 #if defined(J2K_AVX2)
   return select(by, yes, no);
 #else
   return select(top_bit(by), yes, no);
+#endif
+}
+J2K_INLINE Bytes drop_by_top(Bytes by, Bytes a) {
+#if defined(J2K_AVX2)
+  return select(by, Bytes{}, a);
+#else
+  return drop(top_bit(by), a);
 #endif
 }
 

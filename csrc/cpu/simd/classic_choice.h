@@ -62,12 +62,17 @@ template <Shift SHIFT, u32 N, class... Masks>
 J2K_INLINE Bytes decide_among(
     MqLanes& mq, Bytes* contexts, const Choice& choice, Mask lanes,
     Masks... more) {
-  Bytes context{}, others{}, change, *next = contexts + N;
-  if constexpr (N > 0) context = keep(lanes, pick<N>(contexts, choice));
-  ((others |= keep(more, *next++)), ...);
-  const Bytes decision = mq.decide<SHIFT>(context | others, change);
+  auto context = [&]() J2K_LAMBDA {
+    Bytes chosen{}, others{};
+    if constexpr (N > 0) chosen = keep(lanes, pick<N>(contexts, choice));
+    [[maybe_unused]] const Bytes* other = contexts + N;
+    ((others |= keep(more, *other++)), ...);
+    return chosen | others;
+  };
+  Bytes change;
+  const Bytes decision = mq.decide<SHIFT>(context, change);
   forget_loads(); // the terms are cheaper to read again than to keep
-  next = contexts + N;
+  [[maybe_unused]] Bytes* next = contexts + N;
   ((*next++ ^= keep(more, change)), ...);
   if (sizeof...(more)) change = keep(lanes, change);
   // A term changes unless the context's number has a bit that the term's lacks.

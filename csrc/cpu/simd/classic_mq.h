@@ -20,27 +20,31 @@ constexpr u32 lane_state(u32 standard) {
 
 struct StateFields {
   u32 qe;
-  u32 after_mps; // what is added to the context, less 1
-  u32 after_lps; // what the context is XORed with
+  u32 after_mps, after_lps; // what the context is XORed with
+  u32 skipped;              // by an MPS, in the order of the states
 };
 
 template <u32 FIRST = 0, class F>
 constexpr ByteTable<48, FIRST> state_table(F field) {
   return ByteTable<48, FIRST>([=](u32 state) {
-    if (state == IDLE) return field(StateFields{0, 0, 0});
-    if (state == RAW) return field(StateFields{0x4000, 255, 0});
+    if (state == IDLE) return field(StateFields{0, 0, 0, 0});
+    if (state == RAW) return field(StateFields{0x4000, 0, 0, 255});
     u32 entry = MQ_STATES[(state + 13) % 46];
     u32 after_mps = lane_state(entry >> 8 & 63);
     u32 after_lps = lane_state(entry >> 1 & 63) + (entry & 1) * MPS;
     return field(
-        StateFields{entry >> 16, after_mps - state - 1, after_lps ^ state});
+        StateFields{
+            entry >> 16, after_mps ^ state, after_lps ^ state,
+            after_mps - state - 1});
   });
 }
 
 inline constinit auto kQeHigh = state_table([](auto s) { return s.qe >> 8; });
 inline constinit auto kQeLow = state_table([](auto s) { return s.qe; });
+inline constinit auto kSkipped =
+    state_table<32>([](auto s) { return s.skipped; });
 inline constinit auto kAfterMps =
-    state_table<32>([](auto s) { return s.after_mps; });
+    state_table([](auto s) { return s.after_mps; });
 inline constinit auto kAfterLps =
     state_table([](auto s) { return s.after_lps; });
 
@@ -92,17 +96,22 @@ class MqLanes {
     refill();
   }
 
-  // The decision is in the top bit. The caller XORs the context with `change`.
-  template <Shift SHIFT>
-  J2K_INLINE Bytes decide(Bytes context, Bytes& change) {
+  // Decodes with the context that pick() gives. The decision is in the top bit,
+  // and the caller XORs the context with `change`.
+  template <Shift SHIFT, class F>
+  J2K_INLINE Bytes decide(F pick, Bytes& change) {
+#if defined(J2K_X86)
+    const Bytes context = pick();
     renormalise<SHIFT>();
+#else // where Clang would spill A to make room for what pick() loads
+    renormalise<SHIFT>();
+    const Bytes context = pick();
+#endif
     const auto [qe_high, qe_low, after_mps, after_lps] = look_up(context);
-    const Bytes if_mps = context ^ (context + kAll<1> + after_mps);
     const Bytes lps = subdivide(qe_high, qe_low);
     // An MPS changes its context only if A needs renormalising.
-    const Bytes normal = tops(a_[0], a_[1]);
-    change =
-        select_by_top(lps, after_lps, select_by_top(normal, Bytes{}, if_mps));
+    const Bytes if_mps = drop_by_top(tops(a_[0], a_[1]), after_mps);
+    change = select_by_top(lps, after_lps, if_mps);
     return context ^ lps;
   }
 
@@ -135,7 +144,12 @@ class MqLanes {
     }
 #endif
     const Bytes state = context & kAll<63>;
-    return {kQeHigh[state], kQeLow[state], kAfterMps[state], kAfterLps[state]};
+#if defined(J2K_X86) // where a whole table takes three shuffles
+    const Bytes after_mps = context ^ (context + kAll<1> + kSkipped[state]);
+#else
+    const Bytes after_mps = kAfterMps[state];
+#endif
+    return {kQeHigh[state], kQeLow[state], after_mps, kAfterLps[state]};
   }
 
   // Takes the part of the interval that C is in (T.800 C.3.2). The top bit

@@ -213,8 +213,10 @@ J2K_INLINE void refine(MqLanes& mq, Contexts& contexts, const Stripe& stripe) {
       Mask not_again = is_zero(one & old);
       Mask not_near = is_zero(one & fresh);
       Mask not_alone = is_zero(one & lonely);
-      Bytes context = drop(not_again, again) | drop(not_near, near) |
-                      drop(not_alone, alone);
+      auto context = [&]() J2K_LAMBDA {
+        return drop(not_again, again) | drop(not_near, near) |
+               drop(not_alone, alone);
+      };
       Bytes change;
       ones |= keep(top_bit(mq.decide<SHORT>(context, change)), one);
       alone ^= drop(not_alone, change);
