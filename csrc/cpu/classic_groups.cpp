@@ -73,7 +73,7 @@ void sort(std::vector<BlockJob>& jobs) {
 
 // The runs that a group may begin with. Other threads wait while the groups are
 // chosen, so the runs are longer among many blocks. Small blocks decode so soon
-// that they are only tried in full groups.
+// that they are only tried 32 at a time.
 std::vector<Run> runs_of(std::span<const BlockJob> jobs, u32 lanes) {
   const u32 usual =
       min(max(std::bit_ceil<u32>(jobs.size() / 256 + 1), lanes / 16), lanes);
@@ -81,7 +81,8 @@ std::vector<Run> runs_of(std::span<const BlockJob> jobs, u32 lanes) {
   while (!jobs.empty()) {
     const Block& first = *jobs[0].block;
     const bool is_small = first.width * first.height <= 256;
-    const size_t most = min<size_t>(is_small ? lanes : usual, jobs.size());
+    const size_t most =
+        min<size_t>(is_small ? min(lanes, 32u) : usual, jobs.size());
     Run& run = runs.emplace_back(first);
     while (run.count < most &&
            (is_small || shape_of(*jobs[run.count].block) == shape_of(first))) {
