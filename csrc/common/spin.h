@@ -38,7 +38,10 @@ class SpinLock {
  public:
   void lock() {
     while (held_.exchange(true, std::memory_order_acquire)) {
-      spin_until([this] { return !held_.load(std::memory_order_relaxed); });
+      auto is_free = [this] { return !held_.load(std::memory_order_relaxed); };
+      // The holder has lost its core if it takes long, and may need this one.
+      if (!spin_until(is_free))
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   }
   void unlock() { held_.store(false, std::memory_order_release); }
