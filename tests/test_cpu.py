@@ -79,6 +79,33 @@ def test_any_number_of_threads_gives_the_reference(reference, level, options):
             assert_same(images(decoder, batch, **options), expected)
 
 
+@cache
+def narrow_batch():
+    """Rows a little short of a vector, or past one, with and without fine detail."""
+    batch = []
+    for i, width in enumerate([1, 2, 7, 15, 16, 17, 31, 33, 63, 65]):
+        image = picture(70 - 7 * i, width, 3)
+        ramp = np.indices(image.shape, np.uint8).sum(0, np.uint8)
+        batch += [encoders.ht(image), encoders.ht(image, lossless=False)]
+        batch += [encoders.ht(ramp, lossless=False)]
+    return batch
+
+
+@each_level
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("flip", [(False, False), (True, True)])
+@pytest.mark.parametrize(
+    "options",
+    [{}, dict(channels=[2, 1, 0], dtype=mx.uint16), dict(scale=0.5, dtype=mx.float32)],
+    ids=["plain", "bgr", "scaled"],
+)
+def test_narrow_images_give_the_reference(reference, level, layout, flip, options):
+    options = dict(options, layout=layout, flip=flip)
+    expected = images(reference, narrow_batch(), **options)
+    with backends.make_decoder(level) as decoder:
+        assert_same(images(decoder, narrow_batch(), **options), expected)
+
+
 def test_callers_share_a_decoders_threads(reference):
     batch = large_batch()[:8]
     expected = [np.array(reference.decode(data)) for data in batch]
