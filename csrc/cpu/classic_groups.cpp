@@ -8,9 +8,8 @@ namespace {
 // Consecutive jobs, and what their cost depends on.
 struct Run {
   u32 count = 0, width = 0, height = 0, planes = 0;
-  float dearest = 0, apart = 0; // the cost of one of them alone, and of all
+  float dearest = 0, apart = 0; // costs alone: the highest, and their sum
 
-  Run() = default;
   explicit Run(const Block& block)
       : count(1),
         width(block.width),
@@ -97,11 +96,12 @@ std::vector<Run> runs_of(std::span<const BlockJob> jobs, u32 lanes) {
 class Cut {
  public:
   Cut(std::span<const BlockJob> sorted, ClassicLanes lanes, float limit) {
-    // Setting aside those that no group can take brings the others together.
+    // A block is set aside if a group of up to 32 like it would pass the limit.
+    // That leaves the others next to each other, so that they can form groups.
     jobs.reserve(sorted.size());
     std::vector<BlockJob> aside;
     for (const BlockJob& job : sorted) {
-      Run like(*job.block); // a fair number of such blocks
+      Run like(*job.block);
       like.count = min(lanes.count, 32u);
       const bool suits = is_ordinary(*job.block) &&
                          (limit == INFINITY || like.together(lanes) <= limit);
@@ -119,7 +119,7 @@ class Cut {
 
   std::vector<BlockJob> jobs;
   std::vector<ClassicGroup> groups; // which point into `jobs`
-  float total = 0, longest = 0;     // the latter among those in lanes
+  float total = 0, longest = 0;     // of all groups; of one in lanes
 
  private:
   // The cheapest way to decode the jobs from some run on: so many together, or

@@ -199,7 +199,8 @@ class Scheduler {
     lock.unlock();
     task.run(self);
     lock.lock();
-    // Those who wait would all come for the lock, so tell them only what helps.
+    // Waiting threads all take the lock when they wake. So wake them only if
+    // the next task can now start, or the sub-batch is finished.
     const auto& tasks = place->sub_batch->tasks;
     const size_t awaited =
         place->exhausted() ? tasks.size() : tasks[place->started].after;
@@ -238,7 +239,8 @@ class Scheduler {
 
   Schedule& schedule_;
   MemoryCache& cache_;
-  // These are apart, so that watching one does not slow the use of another.
+  // Each has its own cache line, so that spinning on one does not slow the
+  // rest.
   alignas(128) std::atomic<u32> news_{0};
   alignas(128) std::atomic<u32> waiting_{0};
   alignas(128) SpinLock lock_;

@@ -5,7 +5,7 @@
 namespace j2k::cpu {
 namespace {
 
-// The samples of a part beyond which nothing is gained.
+// A part with more samples than this is no quicker for each of them.
 constexpr u64 kLargePart = 1 << 18;
 
 void place_buffers(Buffers& buffers, const Piece& piece, u8* memory) {
@@ -58,7 +58,7 @@ SubBatch::SubBatch(
   const StoreRange all = sum_of(ranges);
   add_classic(all.classic_cost / max(schedule.classic_cost, 1.f));
   const size_t blocks = schedule.task_samples / 4096;
-  // Lanes are left half empty sooner than threads are left idle.
+  // With few blocks, it is better to fill half the lanes than to idle threads.
   u32 lanes = schedule.kernels.ht_lanes;
   if (schedule.sub_batches.size() == 1 && ht_.size() < lanes * schedule.threads)
     lanes /= 2;

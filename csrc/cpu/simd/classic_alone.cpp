@@ -61,7 +61,8 @@ class MqDecoder {
       return bit;
     }
     const u64 word = context, qe = word & ~u64(0xFFFF), rest = a_ - qe;
-    // All ones for an LPS. The second test is rest < qe, without the wait.
+    // This is all ones for an LPS. The second test equals rest < qe, but need
+    // not wait for the subtraction.
     const u64 lps = opaque(opaque(-u64(c_ < qe)) ^ opaque(-u64(a_ >> 1 < qe)));
     a_ = opaque(c_) < qe ? qe : rest;
     c_ = min(c_, opaque(c_ - qe));

@@ -21,7 +21,7 @@ constexpr u32 lane_state(u32 standard) {
 struct StateFields {
   u32 qe;
   u32 after_mps, after_lps; // what the context is XORed with
-  u32 skipped;              // by an MPS, in the order of the states
+  u32 skipped;              // how many states an MPS jumps over
 };
 
 template <u32 FIRST = 0, class F>

@@ -22,9 +22,9 @@ class Lifting {
   static constexpr bool kFloat = std::is_same_v<T, float>;
   static constexpr u32 kN = kLanes<T>, kSteps = kFloat ? 4 : 2;
 
-  // How kN pairs of positions, one in each lane, lie to the ends of a row or a
-  // column. Samples beyond an end are kept at 0, and at the end the sum of the
-  // neighbours is doubled, which mirrors.
+  // Says which of kN pairs of positions, one in each lane, are at or beyond the
+  // ends of a row or a column. Samples beyond an end are kept at 0. At the end,
+  // the sum of the neighbours is doubled, which mirrors the one that is there.
   struct Edge {
     // Index 0 is for the second input, and s + 1 for what step s lifts.
     Mask inside[kFloat ? 2 : kSteps + 1];

@@ -92,8 +92,8 @@ class Synthesis {
   using Input = typename Lift::template Input<X>;
   static constexpr u32 kN = Lift::kN, kSteps = Lift::kSteps;
   static constexpr u32 kLag = kSteps / 2; // in pairs of rows
-  // A level lifts a strip of so many samples at a time, which stays in the
-  // nearest cache, but no fewer than so many pairs of rows.
+  // A strip has up to kStrip samples, so that it stays in the nearest cache.
+  // However wide the rows are, it has room for kFewest pairs of them.
   static constexpr size_t kStrip = (16 << 10) / sizeof(T);
   static constexpr u32 kFewest = 2;
 
